@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := "$(CURDIR)/$(VENV)/bin"
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+TREE := build/lint
+
+.PHONY: demo test lint format clean
+
+demo: $(VENV)/.base
+	$(BIN)/mendloop demo
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 3 $(ARGS)
+
+# mypy and import-linter cannot follow the package-dir mapping, so they get a tree of links
+# that has the installed shape.
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf $(TREE)/mendloop && mkdir -p $(TREE)/mendloop
+	ln -s $(addprefix "$(CURDIR)"/,$(wildcard mendloop/*) producers projections toolset workers) $(TREE)/mendloop
+	cd $(TREE) && $(BIN)/mypy --config-file ../../pyproject.toml -p mendloop
+	cd $(TREE) && PYTHONPATH=. $(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(VENV)/.base: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mendloop needs Python 3.11 or newer: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(PIP) -e '.[dev]'
+	touch $@

@@ -1,0 +1,55 @@
+"""mendloop: a self-healing harness for fleets of LLM agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mendloop.config import HarnessConfig
+    from mendloop.domain.findings import Finding
+    from mendloop.harness import Harness
+    from mendloop.producers.publisher import Stats
+    from mendloop.producers.results import NoticeRef, Repair, Report, SettleResult
+    from mendloop.producers.sessions import session
+    from mendloop.producers.turns import Turn, current_turn
+    from mendloop.store.errors import StoreError
+    from mendloop.toolset import Toolset
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Finding",
+    "Harness",
+    "HarnessConfig",
+    "NoticeRef",
+    "Repair",
+    "Report",
+    "SettleResult",
+    "Stats",
+    "StoreError",
+    "Toolset",
+    "Turn",
+    "current_turn",
+    "session",
+]
+
+# Each name is imported on first use, so that `import mendloop` and `mendloop --help` are quick.
+_HOMES = {
+    "config": ["HarnessConfig"],
+    "domain.findings": ["Finding"],
+    "harness": ["Harness"],
+    "producers.publisher": ["Stats"],
+    "producers.results": ["NoticeRef", "Repair", "Report", "SettleResult"],
+    "producers.sessions": ["session"],
+    "producers.turns": ["Turn", "current_turn"],
+    "store.errors": ["StoreError"],
+    "toolset": ["Toolset"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,117 @@
+"""Every setting. Each is a `HarnessConfig` field and a `HARNESS_*` variable."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from mendloop.domain.gate import GateSettings
+from mendloop.domain.limits import MAX_ID_CHARS, MAX_LABEL_CHARS, MAX_LABELS
+
+
+def _split_names(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("["):
+        return json.loads(value)
+    return [name.strip() for name in value.split(",") if name.strip()]
+
+
+def _split_pairs(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("{"):
+        return json.loads(value)
+    pairs = [pair.partition("=") for pair in _split_names(value)]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError("write labels as name=value,name=value")
+    return {name.strip(): label.strip() for name, _, label in pairs}
+
+
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_names)]
+Label = Annotated[str, StringConstraints(max_length=MAX_LABEL_CHARS)]
+Labels = Annotated[dict[Label, Label], NoDecode, BeforeValidator(_split_pairs)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86_400)]
+
+
+class HarnessConfig(BaseSettings):
+    """Arguments outrank the environment. A bad value fails here, naming its setting."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="HARNESS_",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+    )
+
+    # Where it runs
+    redis_url: str | None = Field(None, repr=False)
+    namespace: str = Field("default", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
+    harness_root: Path = Field(Path(".mendloop"), validation_alias="harness_root")
+    embedded_store: Literal["auto", "server", "file"] = "auto"
+    run_workers: bool | None = None
+
+    # The agent's side
+    session_id: str | None = Field(None, min_length=1, max_length=MAX_ID_CHARS)
+    replica: Label | None = None
+    labels: Labels = Field(default_factory=dict, max_length=MAX_LABELS)
+    barrier_timeout_s: Seconds = 180
+    verifier_timeout_s: Seconds = 30
+    tool_timeout_s: Seconds = 5
+    close_timeout_s: Seconds = 10
+    max_turn_bytes: int = Field(2 * 2**20, ge=4_096, le=64 * 2**20)
+    max_queued_bytes: int = Field(256 * 2**20, ge=4_096)
+    content_ttl_s: Seconds = 30 * 86_400
+
+    # Evaluator and gate
+    read_only_tools: Names = ()
+    side_effect_tools: Names = ()
+    observe_only: bool = False
+    gate_window: int = Field(5, ge=2, le=100)
+    gate_target: Share = 0.5
+    gate_gain: float = Field(0.02, gt=0, le=1)
+    gate_drop: float = Field(0.15, gt=0, le=1)
+    gate_recurrence: int = Field(3, ge=1, le=20)
+    notice_cooldown_s: Seconds = 3_600
+
+    # Repair and rules
+    repair: Literal["managed", "agent"] = "managed"
+    max_active_rules: int = Field(50, ge=1, le=10_000)
+    context_top_k: int = Field(8, ge=0, le=100)
+    max_eval_cases: int = Field(100, ge=0, le=10_000)
+
+    # Workers
+    lease_s: Seconds = 10
+
+    @field_validator("redis_url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        try:
+            parts = urlsplit(url)
+            where, _ = (parts.path if parts.scheme == "unix" else parts.hostname), parts.port
+        except ValueError:
+            raise ValueError("is not a URL; percent-encode any password") from None
+        if parts.scheme not in ("redis", "rediss", "unix") or not where:
+            raise ValueError("must look like redis://host:6379, rediss://host or unix:///path")
+        return url
+
+    @field_validator("harness_root")
+    @classmethod
+    def _anchor_root(cls, root: Path) -> Path:
+        # A later change of directory must not move the workspace.
+        return root.expanduser().resolve()
+
+    @property
+    def runs_workers(self) -> bool:
+        return self.redis_url is None if self.run_workers is None else self.run_workers
+
+    @property
+    def gate(self) -> GateSettings:
+        return GateSettings(self.gate_window, self.gate_target, self.gate_gain, self.gate_drop)

@@ -1,0 +1,236 @@
+"""Everything that can happen, in the order that it flows through the pipeline.
+
+No event holds a customer's text. Traces and the like are content, and events name them by id.
+A field may be added with a default. Any other change needs a new `SCHEMA_VERSION`.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from mendloop.domain.findings import Finding, Severity, Sighting
+from mendloop.domain.rules import Rule
+from mendloop.domain.text import words
+
+SCHEMA_VERSION = 1
+
+
+class Event(Struct, kw_only=True, frozen=True, tag=lambda name: "_".join(words(name))):
+    v: int = SCHEMA_VERSION
+    id: str
+    time: datetime
+    session: str | None = None
+    # The id of the event that led to this one.
+    cause: str | None = None
+
+    @classmethod
+    def type_name(cls) -> str:
+        return str(cls.__struct_config__.tag)
+
+
+class SessionEvent(Event, kw_only=True, frozen=True):
+    """An event that has a place in its session's order. The store assigns it, on publishing."""
+
+    session: str
+    # An epoch is the store's time, in microseconds, when a run of turns began.
+    epoch: int = 0
+    seq: int = 0
+
+    @property
+    def position(self) -> int:
+        """One number that orders a session's events across all of its epochs."""
+        return self.epoch + self.seq
+
+
+# What agents say, on the inbound stream.
+
+
+class TurnEnded(SessionEvent, kw_only=True, frozen=True):
+    """Its id is also the id of its trace."""
+
+    labels: dict[str, str] = {}
+    scores: dict[str, float] = {}
+    # Why a metric has no score. The key `turn` stands for all of them.
+    unscored: dict[str, str] = {}
+    turn_index: int | None = None
+
+
+class RulesRead(SessionEvent, kw_only=True, frozen=True):
+    rule_ids: tuple[str, ...] = ()
+
+
+class OutcomeReported(SessionEvent, kw_only=True, frozen=True):
+    outcome: float
+
+
+class SessionEnded(SessionEvent, kw_only=True, frozen=True):
+    pass
+
+
+# What the evaluator and the gate make of it.
+
+WHOLE_TURN = "turn"
+
+
+class Alarm(Struct, frozen=True, omit_defaults=True):
+    """The gate fired on a finding."""
+
+    finding: Finding
+    severity: Severity
+    # None under `observe_only`.
+    notice_id: str | None = None
+    # The notice had been dealt with already.
+    known: bool = False
+
+
+class TurnScored(SessionEvent, kw_only=True, frozen=True):
+    """The evaluator drafts it. The gate completes it and journals it, in session order."""
+
+    trace_id: str
+    labels: dict[str, str] = {}
+    turn_index: int | None = None
+    scores: dict[str, float] = {}
+    unscored: dict[str, str] = {}
+    findings: tuple[Finding, ...] = ()
+    steps: int = 0
+    tool_calls: int = 0
+    tool_errors: int = 0
+    replayable: bool = False
+    # The turn's number since the session opened, from 1.
+    turn: int = 0
+    # Each graded metric's change since its last score, from which the gate learns its noise.
+    changes: dict[str, float] = {}
+    alarms: tuple[Alarm, ...] = ()
+
+
+class OutcomeScored(SessionEvent, kw_only=True, frozen=True):
+    outcome: float
+    alarms: tuple[Alarm, ...] = ()
+
+
+class EntrySkipped(SessionEvent, kw_only=True, frozen=True):
+    """Holds the place of an entry that was dead-lettered, so that its session moves on."""
+
+    reason: str
+
+
+class FindingHeld(Event, kw_only=True, frozen=True):
+    """Soft evidence that has not recurred often enough for a notice."""
+
+    signature: str
+    sightings: tuple[Sighting, ...]
+
+
+class NoticeRaised(Event, kw_only=True, frozen=True):
+    notice_id: str
+    severity: Severity
+    finding: Finding
+    sightings: tuple[Sighting, ...]
+
+
+class NoticeRecurred(Event, kw_only=True, frozen=True):
+    session: str
+    notice_id: str
+    # Set while the notice has room for another sample.
+    sample: Sighting | None = None
+    escalated_to: Severity | None = None
+
+
+class NoticeResolved(Event, kw_only=True, frozen=True):
+    notice_id: str
+    resolution: str
+    actor: str
+    rule_id: str | None = None
+    note: str | None = None
+
+
+# Repair and rules.
+
+RepairStatus = Literal[
+    "candidate_added",
+    "duplicate",
+    "already_covered",
+    "no_proposal",
+    "unactionable",
+    "timed_out",
+    "failed",
+]
+
+
+class RepairRequested(Event, kw_only=True, frozen=True):
+    notice_id: str
+    attempt: int = 1
+
+
+class RepairFinished(Event, kw_only=True, frozen=True):
+    notice_id: str
+    status: RepairStatus
+    attempt: int = 1
+    rule_id: str | None = None
+    reason: str | None = None
+
+
+class RuleAdded(Event, kw_only=True, frozen=True):
+    rule: Rule
+
+
+class RuleRetired(Event, kw_only=True, frozen=True):
+    rule_id: str
+    actor: str
+    reason: str | None = None
+
+
+# The eval set.
+
+CaseKind = Literal["failure", "win"]
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    id: str
+    kind: CaseKind
+    session_id: str
+    trace_id: str
+    captured_at: datetime
+    notice_id: str | None = None
+    signature: str | None = None
+    # The content that holds its `replay_input`: the trace, or an attachment.
+    replay_content: str | None = None
+
+
+class CaseCaptured(Event, kw_only=True, frozen=True):
+    case: Case
+    # Each kind has a ring of slots, so a new case takes the place of the oldest.
+    slot: int
+    replaces: str | None = None
+
+
+class ReplayInputAttached(Event, kw_only=True, frozen=True):
+    case: Case
+
+
+class JobDeadLettered(Event, kw_only=True, frozen=True):
+    stream: str
+    entry: str
+    reason: str
+
+
+Inbound = TurnEnded | RulesRead | OutcomeReported | SessionEnded
+Journaled = (
+    TurnScored
+    | RulesRead
+    | OutcomeScored
+    | SessionEnded
+    | EntrySkipped
+    | FindingHeld
+    | NoticeRaised
+    | NoticeRecurred
+    | NoticeResolved
+    | RepairRequested
+    | RepairFinished
+    | RuleAdded
+    | RuleRetired
+    | CaseCaptured
+    | ReplayInputAttached
+    | JobDeadLettered
+)

@@ -1,0 +1,18 @@
+"""The fixed limits on what users send. `docs/settings.md` states each of them."""
+
+MAX_NESTING = 100
+MAX_ID_CHARS = 512
+MAX_RULE_CHARS = 2_000
+MAX_NOTE_CHARS = 4_000
+MAX_TAGS = 32
+MAX_LABELS = 32
+MAX_LABEL_CHARS = 256
+MAX_SCORES = 64
+MAX_FINDINGS = 50
+MAX_ATTACHMENT_BYTES = 4 * 2**20
+
+# How far back the evaluator looks for a repeated call or the source of an identifier.
+LOOKBACK_TURNS = 200
+
+# A session's view keeps this many turns. The journal keeps them all.
+SESSION_TURNS_KEPT = 1_000

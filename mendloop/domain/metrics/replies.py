@@ -1,0 +1,59 @@
+"""Findings about what the agent said last: nothing, or the same thing over and over."""
+
+import re
+
+from mendloop.domain.findings import REPLY_HEALTH, Condition, Finding
+from mendloop.domain.metrics.record import Past, TurnRecord
+
+# The same reply in this many turns running is a loop. Short ones, such as "Done.", may recur.
+_SAME_REPLIES = 3
+_SHORT_REPLY = 20
+
+# A reply that ends in one phrase said this often, over this much text, has degenerated.
+_ECHOES = 5
+_ECHOED_CHARS = 120
+_LONGEST_PHRASE = 400
+_LETTER = re.compile(r"[^\W\d_]")
+
+
+def check(turn: TurnRecord, past: Past) -> Finding | None:
+    reply, step = _plain(turn.reply), len(turn.trace.steps)
+    if not reply:
+        # Some agents speak through a tool, or before it, and then have nothing to add.
+        if any(text.strip() for text in turn.trace.said("assistant")) and turn.calls:
+            return None
+        if turn.trace.opaque:
+            return None
+        return Finding(Condition.EMPTY, REPLY_HEALTH, step=step, hard=True)
+    if _echoes(reply):
+        return Finding(Condition.LOOP, REPLY_HEALTH, step=step, hard=True, detail="within_reply")
+    run = [*past.turns[-(_SAME_REPLIES - 1) :], turn]
+    if (
+        len(run) == _SAME_REPLIES
+        and len(reply) > _SHORT_REPLY
+        and all(_plain(record.reply) == reply for record in run)
+        # The same answer to the same question is right, and so is one after fresh work.
+        and len({_plain(record.request) for record in run}) > 1
+        and not any(c.call.succeeded for record in run[1:] for c in record.calls)
+    ):
+        return Finding(Condition.LOOP, REPLY_HEALTH, step=step, hard=True, detail="across_turns")
+    return None
+
+
+def _plain(text: str | None) -> str:
+    return " ".join((text or "").casefold().split())
+
+
+def _echoes(reply: str) -> bool:
+    """Whether the reply ends by repeating a phrase. Rules and rows of zeros have no letters."""
+    probe = reply[-8:]
+    at = len(reply) - len(probe)
+    while (at := reply.rfind(probe, 0, at + len(probe) - 1)) >= 0:
+        period = len(reply) - len(probe) - at
+        if period > _LONGEST_PHRASE:
+            break
+        span = max(_ECHOES * period - 1, _ECHOED_CHARS)
+        tail = reply[-span:]
+        if len(tail) == span and tail[period:] == tail[:-period]:
+            return bool(_LETTER.search(tail))
+    return False

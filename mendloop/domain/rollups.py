@@ -1,0 +1,48 @@
+"""Figures for a whole session, from its scored turns."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, pstdev
+
+from mendloop.domain.events import WHOLE_TURN, TurnScored
+from mendloop.domain.findings import Condition, Finding
+
+RELIABILITY = "agent_reliability"
+CONSISTENCY = "agent_consistency"
+
+# Each piece of evidence is taken as an independent chance that the session failed. These are
+# round prior guesses, fitted to no data set.
+_RISK_OF_HARD_FINDING = 0.5
+_RISK_OF_SOFT_FINDING = 0.2
+_RISK_OF_OUTAGE = 0.05
+_RISK_OF_STEP = 0.01
+
+
+def session_score(metric: str, turns: Sequence[TurnScored]) -> float | None:
+    """The worst case, the steadiness, or the mean of any one metric. None with no evidence."""
+    if metric not in (RELIABILITY, CONSISTENCY):
+        values = [turn.scores[metric] for turn in turns if metric in turn.scores]
+        return round(fmean(values), 4) if values else None
+    worst = [min(t.scores.values()) for t in turns if t.scores and WHOLE_TURN not in t.unscored]
+    if not worst:
+        return None
+    # Scores lie in 0..1, so their standard deviation is at most a half.
+    return round(min(worst) if metric == RELIABILITY else 1 - 2 * pstdev(worst), 4)
+
+
+def risk(turns: Sequence[TurnScored], outcome: float | None = None) -> float:
+    """How much a session looks like a failure, from 0 to 1. It ranks, and is not calibrated."""
+    if outcome is not None:
+        return round(1 - outcome, 4)
+    chances = {finding.signature: 0.0 for turn in turns for finding in turn.findings}
+    for finding in (finding for turn in turns for finding in turn.findings):
+        chances[finding.signature] = max(chances[finding.signature], _risk_of(finding))
+    steps = sum(turn.steps for turn in turns)
+    clean = math.prod(1 - chance for chance in chances.values()) * (1 - _RISK_OF_STEP) ** steps
+    return round(1 - clean, 4)
+
+
+def _risk_of(finding: Finding) -> float:
+    if finding.condition is Condition.OUTAGE:
+        return _RISK_OF_OUTAGE
+    return _RISK_OF_HARD_FINDING if finding.hard else _RISK_OF_SOFT_FINDING

@@ -1,0 +1,127 @@
+"""The backup format, which is also the fallback's file: JSON Lines of events and content.
+
+The first line is a header. Views, sequences and dedup keys are left out: they follow from the
+journal.
+"""
+
+import os
+import time
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Raw, Struct
+
+from mendloop.domain import codec
+from mendloop.domain.codec import NewerFormatError
+from mendloop.store import journal
+from mendloop.store.client import Store
+from mendloop.store.commit import entry_fields
+from mendloop.store.errors import StoreError
+
+FORMAT_VERSION = 1
+_BATCH = 500
+
+
+class Header(Struct, tag="mendloop_backup", tag_field="kind"):
+    version: int
+    namespace: str
+
+
+class EventLine(Struct, tag="event", tag_field="kind"):
+    entry: str
+    event: Raw
+
+
+class ContentLine(Struct, tag="content", tag_field="kind"):
+    id: str
+    # Milliseconds since 1970. None while the content is pinned.
+    expires_at: int | None
+    body: Raw
+
+
+class ExpiryLine(Struct, tag="expiry", tag_field="kind"):
+    """Pins or releases content that an earlier line holds."""
+
+    id: str
+    expires_at: int | None
+
+
+Line = Header | EventLine | ContentLine | ExpiryLine
+_decoder: msgspec.json.Decoder[Line] = msgspec.json.Decoder(Line)
+encode_lines = msgspec.json.Encoder().encode_lines
+
+
+def expiry(lifetime_ms: int | None) -> int | None:
+    return None if lifetime_ms is None else int(time.time() * 1000) + lifetime_ms
+
+
+def read(path: Path) -> Iterator[Line]:
+    """A last line with no newline is a write that a crash cut short, and that nobody settled."""
+    with path.open("rb") as file:
+        for number, text in enumerate(file, 1):
+            if not text.endswith(b"\n"):
+                return
+            try:
+                line = _decoder.decode(text)
+            except ValueError:
+                raise StoreError(
+                    f"{path}, line {number}, is damaged. Nothing was changed: mend or remove "
+                    "that line, or restore the file from a copy"
+                ) from None
+            if isinstance(line, Header) and line.version > FORMAT_VERSION:
+                raise NewerFormatError(f"{path} has format {line.version}: upgrade mendloop")
+            yield line
+
+
+def compact(path: Path, namespace: str, erased: Collection[str] = ()) -> None:
+    """Rewrites the file, atomically, without expired or erased content or a torn last line."""
+    exists = path.exists()
+    lifetimes = {
+        line.id: line.expires_at
+        for line in (read(path) if exists else ())
+        if isinstance(line, ContentLine | ExpiryLine)
+    }
+    now = time.time() * 1000
+    fresh = path.with_suffix(".tmp")
+    with open(fresh, "wb", opener=private_opener) as file:
+        file.write(encode_lines([Header(FORMAT_VERSION, namespace)]))
+        for line in read(path) if exists else ():
+            if isinstance(line, EventLine):
+                file.write(encode_lines([line]))
+            elif isinstance(line, ContentLine) and line.id not in erased:
+                line.expires_at = lifetimes[line.id]
+                if line.expires_at is None or line.expires_at > now:
+                    file.write(encode_lines([line]))
+        file.flush()
+        os.fsync(file.fileno())
+    fresh.replace(path)
+
+
+def private_opener(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+async def load(store: Store, path: Path) -> None:
+    """Imports a compacted file. After a crash half way, it carries on where it stopped."""
+    last = await journal.last_entry(store, store.keys.journal)
+    resumed = last == journal.START
+    pipeline = store.redis.pipeline(transaction=False)
+    for line in read(path):
+        if isinstance(line, ContentLine):
+            pipeline.set(store.keys.content(line.id), bytes(line.body), pxat=line.expires_at)
+        elif isinstance(line, EventLine):
+            if resumed:
+                body = bytes(line.event)
+                pipeline.xadd(
+                    store.keys.journal, entry_fields(codec.decode(body), body), line.entry
+                )
+            resumed = resumed or line.entry == last
+        if len(pipeline) >= _BATCH:
+            await pipeline.execute()
+    await pipeline.execute()
+    if not resumed:
+        raise StoreError(
+            f"{path} and {store.name} hold different journals for this namespace. "
+            "Move the one that you do not want out of the way"
+        )

@@ -1,0 +1,149 @@
+"""A namespace's connection to Redis, with the only two ways to write to it: publish and commit."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.connection import parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import ConnectionError as RedisConnectionError
+
+from mendloop.config import HarnessConfig
+from mendloop.domain.ids import session_digest
+from mendloop.store import inbound
+from mendloop.store.commit import Commit, Value
+from mendloop.store.errors import ConflictError, StoreError
+from mendloop.store.keys import Keys
+
+# Blocking reads stay well under the socket's time-out.
+BLOCK_MS = 1_000
+_SOCKET_TIMEOUT_S = 5
+_POOL_SIZE = 12
+
+# Recreates what a backup leaves out, once its journal and content have been imported.
+Restore = Callable[["Store"], Awaitable[None]]
+
+# Lets the code that opens a store use it. It is set in the opening task alone.
+_being_opened: ContextVar["Store | None"] = ContextVar("being_opened", default=None)
+
+
+class Store:
+    """A Redis at a URL. The embedded stores extend it. It belongs to one event loop."""
+
+    def __init__(self, config: HarnessConfig, connection: dict[str, Any], name: str) -> None:
+        self.config = config
+        # Says where the data is, with no credentials.
+        self.name = name
+        self.keys = Keys(config.namespace)
+        self.content_ttl_ms = max(int(config.content_ttl_s * 1000), 1)
+        self.connection: dict[str, Any] = {
+            "socket_timeout": _SOCKET_TIMEOUT_S,
+            "socket_connect_timeout": _SOCKET_TIMEOUT_S,
+            # One retry replaces a pooled connection that has gone stale. It is safe, since
+            # publishing is deduplicated and commits are guarded.
+            "retry": Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,)),
+            **connection,
+            "protocol": 2,
+            "decode_responses": False,
+        }
+        self.pool = BlockingConnectionPool(_POOL_SIZE, _SOCKET_TIMEOUT_S * 4, **self.connection)
+        # redis-py types every reply as a union of all that its options could give.
+        self.redis: Any = Redis(connection_pool=self.pool)
+        self._commit = self.redis.register_script(_script("commit.lua"))
+        self._publish = self.redis.register_script(_script("publish.lua"))
+        self._opening = asyncio.Lock()
+        self._open = False
+
+    @classmethod
+    def at_url(cls, config: HarnessConfig, url: str) -> "Store":
+        parts = urlsplit(url)
+        name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        try:
+            store = cls(config, dict(parse_url(url)), name)
+            # Connects to nothing, and finds an unknown option now rather than at the first turn.
+            store.pool.connection_class(**store.pool.connection_kwargs)
+        except (TypeError, ValueError) as error:
+            raise StoreError(f"redis_url: {error}") from None
+        return store
+
+    async def ready(self) -> None:
+        """Opens the store on first use. Raises `StoreError`, and tries again when next called."""
+        if self._open or _being_opened.get() is self:
+            return
+        # Shielded, so that a caller's time-out does not abandon an import half way.
+        await asyncio.shield(self._open_once())
+
+    async def _open_once(self) -> None:
+        async with self._opening:
+            if not self._open:
+                _being_opened.set(self)
+                await self._start()
+                self._open = True
+
+    async def _start(self) -> None:
+        """A given Redis needs no starting, and may well be down at first."""
+
+    async def close(self) -> None:
+        with suppress(Exception):
+            await self.pool.disconnect()
+
+    async def commit(self, commit: Commit) -> None:
+        if call := commit.script_call():
+            await self.ready()
+            await self._run_commit(call)
+
+    async def _run_commit(self, call: tuple[list[str], list[Value]]) -> None:
+        if await self._commit(*call):
+            raise ConflictError
+
+    async def publish(self, entries: Sequence[inbound.Entry]) -> list[inbound.Receipt]:
+        await self.ready()
+        await self._put_content({e.event.id: e.content for e in entries if e.content is not None})
+        call = inbound.script_call(self.keys, entries, self.content_ttl_ms)
+        return inbound.receipts(await self._publish(*call))
+
+    async def _put_content(self, bodies: dict[str, bytes]) -> list[str]:
+        """Returns the ids that were new."""
+        # Outside the script, whose keys a producer would also have to be allowed to read.
+        pipeline = self.redis.pipeline(transaction=False)
+        for content_id, body in bodies.items():
+            pipeline.set(self.keys.content(content_id), body, nx=True, px=self.content_ttl_ms)
+        return [i for i, new in zip(bodies, await pipeline.execute(), strict=True) if new]
+
+    async def content(self, content_ids: Sequence[str]) -> list[bytes | None]:
+        """None for content that has expired or been erased."""
+        await self.ready()
+        keys = [self.keys.content(content_id) for content_id in content_ids]
+        return list(await self.redis.mget(keys)) if keys else []
+
+    async def erase(self, session: str) -> list[str]:
+        """Deletes all of a session's content, pinned or not, and returns the ids."""
+        await self.ready()
+        erased = []
+        async for keys in self.scan(self.keys.content(f"*-{session_digest(session)}-")):
+            await self.redis.unlink(*keys)
+            erased += [key.removeprefix(self.keys.content("")) for key in keys]
+        return erased
+
+    async def scan(self, prefix: str) -> AsyncIterator[list[str]]:
+        """The keys that start with a pattern, in batches."""
+        cursor = 0
+        while True:
+            cursor, keys = await self.redis.scan(cursor, match=prefix + "*", count=1_000)
+            if keys:
+                yield [key.decode() for key in keys]
+            if not cursor:
+                return
+
+    async def sync(self) -> None:
+        """Returns once every commit that can be read would survive a crash of this process."""
+
+
+def _script(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")

@@ -1,0 +1,169 @@
+"""A commit: guards to check and writes to make, all or none, through `commit.lua`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from mendloop.domain import codec
+from mendloop.domain.events import Event
+from mendloop.store.keys import Keys, Stage
+
+Value = bytes | str | int
+# A command, its key, and its other arguments.
+Write = tuple[str, str, tuple[Value, ...]]
+
+_WAKEUPS_KEPT = 10_000
+# Lua can pass about 8,000 arguments to one call.
+_ITEMS_PER_WRITE = 1_000
+_KEY_TYPES = {"H": "hash", "X": "stream", "Z": "zset", "R": "list", "L": "list"}
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """A worker's hold on a stream entry. The consumer's name is unique, so it fences the commit."""
+
+    stage: Stage
+    entry: str
+    consumer: str
+
+
+class Commit:
+    """Collects a step's guards and writes. It merges writes to one key, and can read them back."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        self.events: list[Event] = []
+        # Content to store, and content's new lifetimes in ms. None is for ever.
+        self.content: dict[str, bytes] = {}
+        self.lifetimes: dict[str, int | None] = {}
+        self._expected: dict[tuple[str, str], bytes | None] = {}
+        self._guards: list[tuple[str, str, str, str, str]] = []
+        self._fields: dict[str, dict[str, bytes | None]] = defaultdict(dict)
+        self._increments: dict[tuple[str, str], int] = defaultdict(int)
+        self._pushed: dict[tuple[str, int], list[bytes]] = defaultdict(list)
+        self._writes: list[Write] = []
+        self._trims: dict[str, int] = {}
+        self._acknowledged: dict[Stage, list[str]] = defaultdict(list)
+        self._topics: dict[str, None] = {}
+
+    # Guards
+
+    def expect(self, key: str, field: str, value: bytes | None) -> None:
+        self._expected.setdefault((key, field), value)
+
+    def expects(self, key: str, field: str) -> bool:
+        return (key, field) in self._expected
+
+    def expect_journal_end(self, entry: str) -> None:
+        self._guards.append(("ends_at", self.keys.journal, entry, "", ""))
+
+    def value(self, key: str, field: str) -> bytes | None:
+        """An expected field, as it will be once this commit is made."""
+        value = self._fields.get(key, {}).get(field, self._expected[key, field])
+        if (key, field) in self._increments:
+            return b"%d" % (int(value or 0) + self._increments[key, field])
+        return value
+
+    # Jobs and events
+
+    def acknowledge(self, lease: Lease) -> None:
+        stream = self.keys.stream(lease.stage)
+        self._guards.append(("leased", stream, lease.stage, lease.entry, lease.consumer))
+        self._acknowledged[lease.stage].append(lease.entry)
+
+    def append(self, event: Event, body: bytes) -> None:
+        self.events.append(event)
+        self.add_entry(self.keys.journal, entry_fields(event, body))
+
+    def enqueue(self, stage: Stage, event: Event, **fields: Value) -> None:
+        self.add_entry(self.keys.stream(stage), entry_fields(event, codec.encode(event), **fields))
+
+    def add_entry(self, stream: str, fields: Mapping[str, Value]) -> None:
+        self._writes.append(("XADD", stream, ("*", *chain.from_iterable(fields.items()))))
+
+    def wake(self, topic: str) -> None:
+        self._topics[topic] = None
+
+    # Hashes, lists and sorted sets
+
+    def set(self, key: str, field: str, value: Value | None) -> None:
+        """None deletes the field."""
+        self._increments.pop((key, field), None)
+        self._fields[key][field] = (
+            value if value is None or isinstance(value, bytes) else str(value).encode()
+        )
+
+    def increment(self, key: str, field: str, by: int = 1) -> None:
+        self._increments[key, field] += by
+
+    def push(self, key: str, value: bytes, keep: int) -> None:
+        self._pushed[key, keep].append(value)
+
+    def rank(self, key: str, member: Value, score: int, keep: int | None = None) -> None:
+        self._writes.append(("ZADD", key, (score, member)))
+        if keep is not None:
+            self._trims[key] = keep
+
+    def unrank(self, key: str, member: Value) -> None:
+        self._writes.append(("ZREM", key, (member,)))
+
+    def delete(self, key: str) -> None:
+        self._writes.append(("DEL", key, ()))
+
+    def writes(self) -> Iterator[Write]:
+        yield from self._writes
+        for key, keep in self._trims.items():
+            yield "ZREMRANGEBYRANK", key, (0, -keep - 1)
+        for key, fields in self._fields.items():
+            stored = (pair for pair in fields.items() if pair[1] is not None)
+            yield from _chunked("HSET", key, chain.from_iterable(stored))  # type: ignore[arg-type]
+            yield from _chunked("HDEL", key, (f for f, v in fields.items() if v is None))
+        for (key, field), by in self._increments.items():
+            yield "HINCRBY", key, (field, by)
+        for (key, keep), values in self._pushed.items():
+            yield from _chunked("RPUSH", key, iter(values[-keep:]))
+            yield "LTRIM", key, (-keep, -1)
+        for content_id, body in self.content.items():
+            yield "SET", self.keys.content(content_id), (body,)
+        for content_id, lifetime in self.lifetimes.items():
+            key = self.keys.content(content_id)
+            yield ("PERSIST", key, ()) if lifetime is None else ("PEXPIRE", key, (lifetime,))
+        for stage, entries in self._acknowledged.items():
+            yield "XACK", self.keys.stream(stage), (stage, *entries)
+        if self._topics:
+            trim = ("MAXLEN", "~", _WAKEUPS_KEPT)
+            yield "XADD", self.keys.wakeups, (*trim, "*", "topics", " ".join(self._topics))
+
+    def script_call(self) -> tuple[list[str], list[Value]] | None:
+        """The script's KEYS and ARGV, or None with nothing to write."""
+        writes = list(self.writes())
+        if not writes:
+            return None
+        types: dict[str, str] = {}
+        places: dict[str, int] = {}
+
+        def place(key: str, kind: str) -> int:
+            types.setdefault(key, kind)
+            return places.setdefault(key, len(places) + 1)
+
+        arguments: list[Value] = [len(self._guards) + len(self._expected)]
+        for kind, key, a, b, c in self._guards:
+            arguments += (kind, place(key, "stream"), a, b, c)
+        for (key, field), value in self._expected.items():
+            kind = "absent" if value is None else "equals"
+            arguments += (kind, place(key, "hash"), field, value or "", "")
+        for command, key, values in writes:
+            arguments += (len(values), command, place(key, _KEY_TYPES.get(command[0], "any")))
+            arguments += values
+        return list(types), [*types.values(), *arguments]
+
+
+def entry_fields(event: Event, body: bytes, **fields: Value) -> dict[str, Value]:
+    """A stream entry: a few plain fields to read by eye, and the event as JSON."""
+    return {"type": event.type_name(), "session": event.session or "", **fields, "body": body}
+
+
+def _chunked(command: str, key: str, values: Iterator[Value]) -> Iterator[Write]:
+    while chunk := tuple(islice(values, _ITEMS_PER_WRITE)):
+        yield command, key, chunk

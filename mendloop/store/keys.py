@@ -1,0 +1,51 @@
+"""Every key name. All of a namespace's keys share one hash tag, and so one cluster slot."""
+
+from typing import Literal
+
+from mendloop.domain.ids import session_digest
+
+Stage = Literal["evaluator", "gate", "repair"]
+
+# The stream that each stage reads, in a consumer group that bears the stage's name.
+STREAMS: dict[Stage, str] = {"evaluator": "turns", "gate": "scores", "repair": "repairs"}
+
+
+class Keys:
+    def __init__(self, namespace: str) -> None:
+        self.prefix = f"mendloop:{{{namespace}}}:"
+        self.journal = self.prefix + "journal"
+        self.dead_letters = self.prefix + "dead-letters"
+        self.wakeups = self.prefix + "wakeups"
+        # A hash: the generation of views in use, and the one being built.
+        self.meta = self.prefix + "meta"
+        # Exists for the moment in which a rebuild switches generations.
+        self.fence = self.prefix + "fence"
+        self.views = self.prefix + "view:"
+
+    def stream(self, stage: Stage) -> str:
+        return self.prefix + STREAMS[stage]
+
+    def alive(self, stage: Stage) -> str:
+        return f"{self.prefix}alive:{stage}"
+
+    def generation(self, generation: str) -> str:
+        return f"{self.views}{generation}:"
+
+    def marker(self, session: str) -> str:
+        """A hash: how far the gate has come, and the results that arrived ahead of their turn."""
+        return f"{self.prefix}marker:{session_digest(session)}"
+
+    # Producers write these four, the inbound stream, and nothing else.
+
+    def sequence(self, session: str) -> str:
+        return f"{self.prefix}sequence:{session_digest(session)}"
+
+    def order(self, session: str) -> str:
+        """The ids of a session's turns and ends, by position."""
+        return f"{self.prefix}order:{session_digest(session)}"
+
+    def seen(self, event_id: str) -> str:
+        return f"{self.prefix}seen:{event_id}"
+
+    def content(self, content_id: str) -> str:
+        return f"{self.prefix}content:{content_id}"

@@ -1,0 +1,37 @@
+"""A session's marker: the position of the last of its entries that the gate has dealt with."""
+
+from dataclasses import dataclass
+
+from mendloop.domain.ids import session_digest
+from mendloop.store.client import Store
+
+PASSED = "passed"
+EPOCH = "epoch"
+
+
+def parked_field(after: int) -> str:
+    """Holds the result that is waiting for the entry at this position."""
+    return f"parked:{after}"
+
+
+def topic(session: str) -> str:
+    return session_digest(session)
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    published: int
+    passed: int
+
+
+async def progress(store: Store, session: str) -> Progress:
+    await store.ready()
+    pipeline = store.redis.pipeline(transaction=False)
+    pipeline.hget(store.keys.marker(session), PASSED)
+    pipeline.hmget(store.keys.sequence(session), "epoch", "seq")
+    marker, (epoch, seq) = await pipeline.execute()
+    return Progress(int(epoch or 0) + int(seq or 0), int(marker or 0))
+
+
+async def passed(store: Store, session: str) -> int:
+    return int(await store.redis.hget(store.keys.marker(session), PASSED) or 0)

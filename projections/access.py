@@ -1,0 +1,97 @@
+"""How views are read and written. Their keys carry a generation, which this module supplies."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from mendloop.store.client import Store
+from mendloop.store.commit import Commit, Value
+from mendloop.store.errors import ConflictError
+
+GENERATION = "generation"
+_FIRST_GENERATION = "0"
+
+# A command, a key relative to the generation, and the other arguments.
+Read = tuple[str, str, *tuple[Value, ...]]
+
+
+def generation_name(stored: bytes | None) -> str:
+    return stored.decode() if stored else _FIRST_GENERATION
+
+
+class Views:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.generation: bytes | None = None
+
+    @property
+    def prefix(self) -> str:
+        return self.store.keys.generation(generation_name(self.generation))
+
+    async def read(self, *reads: Read) -> list[Any]:
+        """One consistent snapshot, in one round trip."""
+        await self.store.ready()
+        while True:
+            assumed, prefix = self.generation, self.prefix
+            pipeline = self.store.redis.pipeline()
+            for command, key, *arguments in reads:
+                pipeline.execute_command(command, prefix + key, *arguments)
+            pipeline.hget(self.store.keys.meta, GENERATION)
+            *replies, self.generation = await pipeline.execute()
+            if self.generation == assumed:
+                return list(replies)
+
+
+class ViewWriter:
+    """All that a fold may do. It cannot read, so an event must carry what its folds need.
+
+    That keeps a rebuild in constant memory, and lets workers add to one counter without conflict.
+    """
+
+    def __init__(self, commit: Commit, prefix: str) -> None:
+        self._commit = commit
+        self._prefix = prefix
+
+    def set(self, key: str, field: str, value: Value | None) -> None:
+        self._commit.set(self._prefix + key, field, value)
+
+    def increment(self, key: str, field: str, by: int = 1) -> None:
+        self._commit.increment(self._prefix + key, field, by)
+
+    def push(self, key: str, value: bytes, keep: int) -> None:
+        self._commit.push(self._prefix + key, value, keep)
+
+    def rank(self, key: str, member: Value, score: int, keep: int | None = None) -> None:
+        self._commit.rank(self._prefix + key, member, score, keep)
+
+    def unrank(self, key: str, member: Value) -> None:
+        self._commit.unrank(self._prefix + key, member)
+
+
+class Guarded:
+    """Reads for a decision. Its commit fails if any field that it read has changed since."""
+
+    def __init__(self, views: Views) -> None:
+        self.views = views
+        self.keys = views.store.keys
+        self.commit = Commit(self.keys)
+        self.prefix = views.prefix
+        self._generation = views.generation
+        self.commit.expect(self.keys.meta, GENERATION, self._generation)
+
+    async def get(self, key: str, *fields: str) -> list[bytes | None]:
+        """Fields of a view's hash, with this decision's own writes applied."""
+        return await self.get_absolute([(self.prefix + key, field) for field in fields])
+
+    async def get_absolute(self, places: Iterable[tuple[str, str]]) -> list[bytes | None]:
+        wanted = list(places)
+        if missing := [place for place in wanted if not self.commit.expects(*place)]:
+            await self.views.store.ready()
+            pipeline = self.views.store.redis.pipeline(transaction=False)
+            for key, field in (*missing, (self.keys.meta, GENERATION)):
+                pipeline.hget(key, field)
+            *values, self.views.generation = await pipeline.execute()
+            if self.views.generation != self._generation:
+                raise ConflictError
+            for (key, field), value in zip(missing, values, strict=True):
+                self.commit.expect(key, field, value)
+        return [self.commit.value(key, field) for key, field in wanted]

@@ -1,0 +1,23 @@
+"""Applies an event to every view. Live commits and rebuilds both come through here."""
+
+from collections.abc import Callable
+
+from mendloop.domain.events import Event
+from mendloop.projections import evalset, history, mailbox, noise, recent, repairs, rules
+from mendloop.projections.access import ViewWriter
+
+# A view's keys start with its name.
+FOLDS: dict[str, Callable[[Event, bytes, ViewWriter], None]] = {
+    "mailbox": mailbox.fold,
+    "repairs": repairs.fold,
+    "rules": rules.fold,
+    "history": history.fold,
+    "noise": noise.fold,
+    "evalset": evalset.fold,
+    "recent": recent.fold,
+}
+
+
+def apply(event: Event, body: bytes, view: ViewWriter) -> None:
+    for fold in FOLDS.values():
+        fold(event, body, view)

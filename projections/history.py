@@ -1,0 +1,94 @@
+"""The history view: each session's results, in order. It holds no trace text.
+
+The gate reads its trajectories from it, and `settle()` its reports.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from mendloop.domain import codec
+from mendloop.domain.events import Alarm, Event, OutcomeScored, SessionEnded, TurnScored
+from mendloop.domain.ids import session_digest, session_digest_in
+from mendloop.domain.limits import SESSION_TURNS_KEPT
+from mendloop.projections.access import Read, Views, ViewWriter
+
+Result = TurnScored | OutcomeScored | SessionEnded
+
+# Enough to reach a session's last turn, past the outcomes and the end that may follow it.
+TAIL = 8
+
+
+def _key(session: str) -> str:
+    return f"history:{session_digest(session)}"
+
+
+def fold(event: Event, body: bytes, view: ViewWriter) -> None:
+    if isinstance(event, Result):
+        # Trimming now and then saves a write on most turns.
+        keep = SESSION_TURNS_KEPT if event.seq % 50 == 1 else None
+        view.rank(_key(event.session), body, event.position, keep)
+
+
+def _latest(session: str, count: int, until: int | str = "+inf") -> Read:
+    return "ZREVRANGEBYSCORE", _key(session), until, "-inf", "LIMIT", 0, count
+
+
+def _decoded(bodies: Sequence[bytes]) -> list[Result]:
+    return [cast(Result, codec.decode(body)) for body in bodies]
+
+
+async def latest(views: Views, counts: Mapping[str, int]) -> dict[str, list[Result]]:
+    """The last few results of each session, oldest first."""
+    replies = await views.read(*(_latest(session, count) for session, count in counts.items()))
+    return {s: _decoded(reply[::-1]) for s, reply in zip(counts, replies, strict=True)}
+
+
+async def of_session(views: Views, session: str) -> list[Result]:
+    return (await latest(views, {session: SESSION_TURNS_KEPT}))[session]
+
+
+async def of_trace(views: Views, trace_id: str) -> TurnScored | None:
+    (bodies,) = await views.read(("ZRANGE", f"history:{session_digest_in(trace_id)}", 0, -1))
+    mentions = _decoded([body for body in bodies if trace_id.encode() in body])
+    return next((turn for turn in turns(mentions) if turn.trace_id == trace_id), None)
+
+
+async def since(views: Views, session: str, after: int, until: int) -> list[Result]:
+    """The results between two positions. With no turn among them, goes back to the last one."""
+    waited, before = await views.read(
+        ("ZRANGEBYSCORE", _key(session), f"({after}", until),
+        _latest(session, TAIL, min(after, until)),
+    )
+    results = _decoded(waited)
+    for body in before:
+        if turns(results):
+            break
+        results[:0] = _decoded([body])
+    return results
+
+
+def turns(results: Sequence[Result]) -> list[TurnScored]:
+    return [result for result in results if isinstance(result, TurnScored)]
+
+
+def alarms(results: Sequence[Result]) -> list[Alarm]:
+    return [a for result in results if not isinstance(result, SessionEnded) for a in result.alarms]
+
+
+def outcome(results: Sequence[Result]) -> float | None:
+    """The outcome reported since the session's last turn."""
+    for result in reversed(results):
+        if not isinstance(result, SessionEnded):
+            return result.outcome if isinstance(result, OutcomeScored) else None
+    return None
+
+
+def open_run(results: Sequence[Result]) -> list[TurnScored]:
+    """The turns since the session last opened."""
+    run: list[TurnScored] = []
+    for result in results:
+        if isinstance(result, SessionEnded):
+            run = []
+        elif isinstance(result, TurnScored):
+            run = [result] if result.turn == 1 else [*run, result]
+    return run

@@ -1,0 +1,37 @@
+"""The repairs view: where each notice's repair stands. `settle()` waits on it."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from mendloop.domain import codec
+from mendloop.domain.events import Event, RepairFinished, RepairRequested
+from mendloop.projections.access import Guarded, Views, ViewWriter
+
+_KEY = "repairs:latest"
+
+State = RepairRequested | RepairFinished
+
+
+def fold(event: Event, body: bytes, view: ViewWriter) -> None:
+    if isinstance(event, State):
+        view.set(_KEY, event.notice_id, body)
+
+
+def _decoded(body: bytes | None) -> State | None:
+    return cast(State, codec.decode(body)) if body else None
+
+
+async def state(step: Guarded, notice_id: str) -> State | None:
+    return _decoded(*await step.get(_KEY, notice_id))
+
+
+async def states(views: Views, notice_ids: Sequence[str]) -> list[State | None]:
+    if not notice_ids:
+        return []
+    (bodies,) = await views.read(("HMGET", _KEY, *notice_ids))
+    return [_decoded(body) for body in bodies]
+
+
+async def unfinished(views: Views) -> list[RepairRequested]:
+    (bodies,) = await views.read(("HVALS", _KEY))
+    return [state for state in map(_decoded, bodies) if isinstance(state, RepairRequested)]

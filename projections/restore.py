@@ -1,0 +1,47 @@
+"""After a backup's import: the views, and the sessions' and repairs' places in the pipeline."""
+
+from mendloop.domain import codec
+from mendloop.domain.events import SessionEnded, SessionEvent, TurnScored
+from mendloop.projections import repairs
+from mendloop.projections.access import Views
+from mendloop.projections.rebuild import rebuild
+from mendloop.store import backup, journal, markers
+from mendloop.store.client import Store
+from mendloop.store.commit import Commit
+
+
+async def restore(store: Store) -> None:
+    if await journal.last_entry(store, store.keys.journal) == journal.START:
+        return
+    await rebuild(store)
+    await _restore_sessions(store)
+    commit = Commit(store.keys)
+    for request in await repairs.unfinished(Views(store)):
+        commit.enqueue("repair", request)
+    await store.commit(commit)
+
+
+async def _restore_sessions(store: Store) -> None:
+    """Each session carries on in a new epoch, and what it sent before is still a duplicate."""
+    keys, now = store.keys, backup.expiry(0) or 0
+    async for page in journal.pages(store):
+        pipeline = store.redis.pipeline(transaction=False)
+        last: dict[str, tuple[SessionEvent, int]] = {}
+        for event in (codec.decode(body) for _, body in page):
+            expires_at = int(event.time.timestamp() * 1000) + store.content_ttl_ms
+            if not isinstance(event, SessionEvent) or expires_at <= now:
+                continue
+            # What the gate journals is either the inbound event itself, or is caused by it.
+            published = event.cause or event.id
+            pipeline.set(keys.seen(published), event.position, pxat=expires_at)
+            if isinstance(event, TurnScored | SessionEnded):
+                pipeline.zadd(keys.order(event.session), {published: event.position})
+            last[event.session] = event, expires_at
+        for session, (event, expires_at) in last.items():
+            place = {"epoch": event.epoch, "seq": event.seq, "state": "restored"}
+            pipeline.hset(keys.sequence(session), mapping=place)
+            pipeline.pexpireat(keys.sequence(session), expires_at)
+            pipeline.pexpireat(keys.order(session), expires_at)
+            marker = {markers.PASSED: event.position, markers.EPOCH: event.epoch}
+            pipeline.hset(keys.marker(session), mapping=marker)
+        await pipeline.execute()

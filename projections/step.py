@@ -1,0 +1,53 @@
+"""A step is read, decide, commit. If what it read has changed meanwhile, it starts again."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import TypeVar
+
+from mendloop.domain import codec
+from mendloop.domain.events import Journaled
+from mendloop.projections import folds
+from mendloop.projections.access import Guarded, Views, ViewWriter
+from mendloop.store.errors import ConflictError
+
+T = TypeVar("T")
+
+FENCED = "fenced"
+_LONGEST_PAUSE_S = 0.1
+
+
+class Step(Guarded):
+    def __init__(self, views: Views) -> None:
+        super().__init__(views)
+        self.commit.expect(self.keys.fence, FENCED, None)
+        self._writer = ViewWriter(self.commit, self.prefix)
+
+    def append(self, event: Journaled) -> None:
+        """Journals an event and updates the views, in the same commit."""
+        body = codec.encode(event)
+        self.commit.append(event, body)
+        folds.apply(event, body, self._writer)
+
+
+async def transact(
+    views: Views,
+    decide: Callable[[Step], Awaitable[T]],
+    on_conflict: Callable[[], Awaitable[None]] | None = None,
+) -> T:
+    """`decide` may run several times, so it must do nothing but read and add to its step."""
+    for conflicts in count():
+        step = Step(views)
+        try:
+            result = await decide(step)
+            await views.store.commit(step.commit)
+        except ConflictError:
+            await asyncio.sleep(random.uniform(0, min(0.001 * conflicts**2, _LONGEST_PAUSE_S)))
+            # Learns of a new generation.
+            await views.read()
+            if on_conflict:
+                await on_conflict()
+        else:
+            break
+    return result

@@ -1,0 +1,1 @@
+"""The agent's side: turn capture, the publisher, `settle()` and log readers."""

@@ -1,0 +1,150 @@
+"""`settle()`: waits until a session's turns, and the repairs that they led to, are dealt with."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from mendloop.domain.events import Alarm, RepairFinished, RepairRequested
+from mendloop.logs import describe
+from mendloop.producers.publisher import Publisher
+from mendloop.producers.results import NoticeRef, Repair, Report, SettleResult
+from mendloop.projections import history, repairs
+from mendloop.projections.access import Views
+from mendloop.store import markers, presence
+from mendloop.store.errors import StoreError, is_outage
+from mendloop.store.keys import Stage
+from mendloop.store.wakeups import Wakeups
+
+# Waiters are woken. This is only for a lost wake-up, and for noticing that no worker is alive.
+_RECHECK_S = 1.0
+_OUTAGE_PATIENCE_S = 2.0
+
+
+class Barrier:
+    def __init__(self, views: Views, publisher: Publisher) -> None:
+        self._views = views
+        self._store = views.store
+        self._publisher = publisher
+        self._wakeups = Wakeups(views.store)
+        self._started = time.monotonic()
+        self._silent: tuple[float, asyncio.Task[set[Stage]]] | None = None
+        self._closed = False
+
+    async def settle(self, session: str, timeout: float) -> SettleResult:
+        """Never raises. What was learned before a time-out or an outage is in the result."""
+        result = SettleResult(session)
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                results = await self._results(session)
+                alarms = history.alarms(results)
+                result = replace(
+                    result,
+                    reports=tuple(map(Report.of, history.turns(results))),
+                    alerting=bool(alarms),
+                    notices=_notices(alarms),
+                )
+                result = replace(result, repairs=await self.repairs(alarms))
+                await self._store.sync()
+        except Exception as error:
+            if limit.expired():
+                return replace(result, timed_out=True)
+            known = isinstance(error, StoreError)
+            cause = str(error) if known else f"cannot read {self._store.name}: {describe(error)}"
+            return replace(result, error=cause)
+        return result
+
+    async def _results(self, session: str) -> list[history.Result]:
+        unsent = self._publisher.unsent(session)
+        await self._publisher.sent(unsent)
+        progress = await markers.progress(self._store, session)
+        # A turn that was still in this process at the call was waited for, however fast it went.
+        start = min([progress.passed, *(item.position - 1 for item in unsent if item.position)])
+
+        async def passed() -> bool:
+            return await markers.passed(self._store, session) >= progress.published
+
+        if progress.passed < progress.published:
+            await self._wait(markers.topic(session), passed, {"evaluator", "gate"})
+        return await history.since(self._views, session, start, progress.published or start)
+
+    async def repairs(self, alarms: list[Alarm]) -> tuple[Repair, ...]:
+        """Waits for one attempt at each of the alarms' notices."""
+        fresh = {alarm.notice_id for alarm in alarms if not alarm.known}
+        found = []
+        for notice_id in dict.fromkeys(alarm.notice_id for alarm in alarms if alarm.notice_id):
+            if state := await self._repair(notice_id):
+                # The rule was written for an earlier turn, and this one added nothing.
+                earlier = state.status == "candidate_added" and notice_id not in fresh
+                status = "already_covered" if earlier else state.status
+                found.append(Repair(status, notice_id, state.rule_id, state.reason))
+        return tuple(found)
+
+    async def _repair(self, notice_id: str) -> RepairFinished | None:
+        (state,) = await repairs.states(self._views, [notice_id])
+        if not isinstance(state, RepairRequested):
+            return state
+        attempt = state.attempt
+
+        async def finished() -> bool:
+            nonlocal state
+            (state,) = await repairs.states(self._views, [notice_id])
+            return not isinstance(state, RepairRequested) or state.attempt != attempt
+
+        await self._wait(notice_id, finished, {"repair"})
+        return state if isinstance(state, RepairFinished) else None
+
+    async def _wait(
+        self, topic: str, reached: Callable[[], Awaitable[bool]], stages: set[Stage]
+    ) -> None:
+        last_contact = time.monotonic()
+        # Watch first and check second, or a commit between the two would be missed.
+        async with self._wakeups.watch(topic) as woken:
+            while not self._closed:
+                woken.clear()
+                try:
+                    if await reached():
+                        return
+                    last_contact = time.monotonic()
+                    if not await _is_set_within(woken, _RECHECK_S):
+                        await self._check_workers(stages)
+                except Exception as error:
+                    brief = time.monotonic() - last_contact < _OUTAGE_PATIENCE_S
+                    if isinstance(error, StoreError) or not (brief and is_outage(error)):
+                        raise
+                    await asyncio.sleep(0.1)
+        raise StoreError("the harness is closed")
+
+    async def _check_workers(self, stages: set[Stage]) -> None:
+        now = time.monotonic()
+        # Workers that were launched together with this process get time to come up.
+        if now - self._started < presence.SILENCE_S:
+            return
+        if self._silent is None or now - self._silent[0] > _RECHECK_S / 2:
+            self._silent = now, asyncio.create_task(presence.silent_stages(self._store))
+        if silent := sorted(stages & await asyncio.shield(self._silent[1])):
+            raise StoreError(
+                f"no {' or '.join(silent)} worker has been alive for {presence.SILENCE_S} s: "
+                "start `mendloop worker`, or set run_workers=True. The turns are kept"
+            )
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._wakeups.close()
+
+
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    try:
+        async with asyncio.timeout(seconds):
+            return await event.wait()
+    except TimeoutError:
+        return False
+
+
+def _notices(alarms: list[Alarm]) -> tuple[NoticeRef, ...]:
+    by_id = {
+        a.notice_id: NoticeRef(a.notice_id, a.severity, a.finding.signature, a.finding.summary)
+        for a in alarms
+        if a.notice_id
+    }
+    return tuple(by_id.values())

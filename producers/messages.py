@@ -1,0 +1,193 @@
+"""Reads OpenAI and Anthropic chat messages, and tool definitions, into a trace."""
+
+from typing import Any
+
+import msgspec
+
+from mendloop.domain.metrics.tool_errors import looks_failed
+from mendloop.domain.traces import Message, Role, ToolCall, ToolSpec, Trace
+from mendloop.producers import snapshots
+from mendloop.producers.sessions import MalformedError
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "ai": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_UNSPOKEN_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
+
+
+def role_of(message: object, place: str) -> Role:
+    if not isinstance(message, dict):
+        raise MalformedError(f"{place} must be an object")
+    role = _ROLES.get(str(message.get("role", message.get("type"))).lower())
+    if role is None:
+        raise MalformedError(f"{place}.role must be system, developer, user, assistant or tool")
+    return role
+
+
+def is_tool_result(block: object) -> bool:
+    return isinstance(block, dict) and str(block.get("type")).endswith("tool_result")
+
+
+def read_messages(messages: object) -> Trace:
+    if not isinstance(messages, list):
+        raise MalformedError("messages must be a list")
+    reader = _Reader()
+    for number, message in enumerate(messages):
+        reader.read(message, f"messages[{number}]")
+    return reader.trace
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.trace = Trace(steps=[])
+        # By call id, oldest first. Some providers give no ids, and some reuse them.
+        self._unanswered: dict[str | None, list[ToolCall]] = {}
+
+    def read(self, message: Any, place: str) -> None:
+        role, content = role_of(message, place), message.get("content")
+        if role == "tool":
+            self._answer(message, message.get("tool_call_id", message.get("id")))
+            return
+        blocks = content if isinstance(content, list) else [content]
+        if role != "assistant":
+            for block in filter(is_tool_result, blocks):
+                self._answer(block, block.get("tool_use_id"))
+            if text := self._text([block for block in blocks if not is_tool_result(block)]):
+                self.trace.steps.append(Message(role, text))
+            return
+        listed = message.get("tool_calls") or message.get("function_call") or []
+        listed = listed if isinstance(listed, list) else [listed]
+        spoken, calls = [message.get("refusal")], 0
+        self.trace.opaque |= bool(message.get("audio"))
+        for block in blocks:
+            if is_tool_result(block):
+                self._answer(block, block.get("tool_use_id"))
+            elif not (isinstance(block, dict) and block.get("type") in _CALL_BLOCKS):
+                spoken.append(block)
+            elif not listed:
+                self._say(spoken)
+                self._call(block, place, parallel=calls > 0)
+                calls += 1
+        if not self._say(spoken) and not calls and not listed:
+            self.trace.steps.append(Message("assistant", ""))
+        for number, call in enumerate(listed):
+            self._call(call, f"{place}.tool_calls[{number}]", parallel=number > 0)
+
+    def _say(self, blocks: list[Any]) -> bool:
+        if text := self._text(blocks):
+            self.trace.steps.append(Message("assistant", text))
+        blocks.clear()
+        return bool(text)
+
+    def _call(self, call: Any, place: str, *, parallel: bool) -> None:
+        inner = call.get("function") or call.get("custom") or call if isinstance(call, dict) else {}
+        if not isinstance(inner, dict) or not isinstance(inner.get("name"), str):
+            raise MalformedError(f"{place} has a tool call with no name")
+        given = next((inner[key] for key in ("arguments", "input", "args") if key in inner), None)
+        call_id = None if call.get("id") is None else str(call["id"])
+        step = ToolCall(inner["name"], _arguments(given, place), call_id=call_id, parallel=parallel)
+        self.trace.steps.append(step)
+        self._unanswered.setdefault(call_id, []).append(step)
+
+    def _answer(self, result: dict[str, Any], call_id: object) -> None:
+        content, error = result.get("content"), result.get("error")
+        if isinstance(content, list) and all(map(_is_block, content)) and content:
+            text = self._text(content)
+        else:
+            text = _as_text(content)
+        if not text and not isinstance(error, bool):
+            text = _as_text(error)
+        if result.get("requestor") == "user":
+            # The customer's own tool. The agent never saw it.
+            return
+        call = self._awaiting(None if call_id is None else str(call_id))
+        if call is None:
+            self.trace.steps.append(Message("tool", text))
+            return
+        flag = next((f for f in (result.get("is_error"), error) if isinstance(f, bool)), None)
+        unflagged = flag is None and (bool(error) or looks_failed(text))
+        call.result, call.failed = text, bool(flag) or unflagged or result.get("status") == "error"
+        if type(duration := result.get("duration_ms")) in (int, float):
+            call.duration_ms = duration
+
+    def _awaiting(self, call_id: str | None) -> ToolCall | None:
+        if call_id not in self._unanswered:
+            # With an id on only one side, order is all there is to go by.
+            call_id = next(iter(self._unanswered), None) if call_id is None else None
+        if call_id not in self._unanswered:
+            return None
+        call = self._unanswered[call_id].pop(0)
+        if not self._unanswered[call_id]:
+            del self._unanswered[call_id]
+        return call
+
+    def _text(self, blocks: list[Any]) -> str:
+        parts = []
+        for block in blocks:
+            if not _is_block(block):
+                parts.append(_as_text(block))
+            elif isinstance(text := block.get("text", block.get("refusal")), str):
+                parts.append(text)
+            elif block["type"] not in _UNSPOKEN_BLOCKS:
+                self.trace.opaque = True
+                parts.append(f"[{block['type'][:40]}]")
+        return "\n".join(filter(None, parts))
+
+
+def _is_block(value: object) -> bool:
+    """A content block, as opposed to a tool's own data that happens to have a `type`."""
+    if not isinstance(value, dict) or not isinstance(kind := value.get("type"), str):
+        return False
+    media = ("image", "audio", "document", "file", "video", "search_result", "refusal")
+    return kind in _UNSPOKEN_BLOCKS or kind.endswith("text") or any(m in kind for m in media)
+
+
+def _as_text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return msgspec.json.encode(value).decode()
+
+
+def _arguments(given: object, place: str) -> Any:
+    if given is None or given == "":
+        return {}
+    if not isinstance(given, str):
+        return given
+    try:
+        return snapshots.load(given, f"{place}.arguments")
+    except ValueError:
+        # The model's mistake, and one for the evaluator to find.
+        return given
+
+
+def read_tools(tools: object) -> list[ToolSpec]:
+    """OpenAI, Anthropic and MCP definitions. A provider's built-in tool may have only a type."""
+    if not isinstance(tools, list):
+        raise MalformedError("tools must be a list")
+    specs = []
+    for number, tool in enumerate(tools):
+        tool = {"name": tool} if isinstance(tool, str) else tool
+        inner = tool.get("function") or tool.get("custom") or tool if isinstance(tool, dict) else {}
+        name = inner.get("name", inner.get("type")) if isinstance(inner, dict) else None
+        if not isinstance(name, str):
+            raise MalformedError(f"tools[{number}] has no name")
+        schemas = (inner.get(key) for key in ("parameters", "input_schema", "inputSchema"))
+        hints = found if isinstance(found := tool.get("annotations"), dict) else {}
+        flags = (tool.get("read_only"), inner.get("read_only"), hints.get("readOnlyHint"))
+        specs.append(
+            ToolSpec(
+                name,
+                _as_text(inner.get("description")),
+                next((schema for schema in schemas if isinstance(schema, dict)), None),
+                next((flag for flag in flags if isinstance(flag, bool)), None),
+            )
+        )
+    return specs

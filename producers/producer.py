@@ -1,0 +1,119 @@
+"""What an agent has to say: a turn, a rule read, an outcome, the end of a session.
+
+Every method is for any thread, returns at once, and never raises.
+"""
+
+import os
+import socket
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from mendloop.config import HarnessConfig
+from mendloop.domain.events import Inbound, OutcomeReported, RulesRead, SessionEnded
+from mendloop.domain.findings import OUTCOME
+from mendloop.domain.ids import session_scoped_id
+from mendloop.logs import describe, get_logger
+from mendloop.producers import sessions, snapshots
+from mendloop.producers.payloads import KNOWN_FIELDS, Capture, as_score
+from mendloop.producers.publisher import Item, Publisher
+from mendloop.producers.sessions import MalformedError
+from mendloop.producers.verifier import Question, Verification, Verifier
+from mendloop.store import clock, inbound
+from mendloop.store.client import Store
+from mendloop.store.inbound import Entry
+
+log = get_logger(__name__)
+
+NO_SESSION = "there is no session: pass session_id, or use `with mendloop.session(...)`"
+
+
+class Producer:
+    def __init__(self, store: Store, config: HarnessConfig, verifier: Verifier | None) -> None:
+        self._config = config
+        self.publisher = Publisher(store, config.max_queued_bytes)
+        self._verification = verifier and Verification(verifier, config.verifier_timeout_s)
+        replica = config.replica or f"{socket.gethostname()}:{os.getpid()}"
+        self._labels = {"replica": replica, **config.labels}
+        self._warned_of_fields = False
+
+    def turn(self, payload: Mapping[str, Any]) -> None:
+        with self._guard("turn"):
+            if not isinstance(payload, Mapping):
+                raise MalformedError("a turn must be a dict")
+            session = self._session(payload.get("session_id"))
+            trace_id = _event_id(inbound.TURN_ID, session, payload.get("event_id"))
+            capture = Capture(trace_id, session, clock.now())
+            capture.take(payload)
+            item = Item(session, capture.size, partial(self._build, capture))
+            if self._verification:
+                item.prepare = self._verifying(self._verification, capture, payload)
+            self.publisher.submit(item)
+            if not self._warned_of_fields and (unknown := payload.keys() - KNOWN_FIELDS):
+                self._warned_of_fields = True
+                log.warning("a turn has fields that mean nothing here", fields=list(unknown)[:10])
+
+    def rules_read(self, session: str, rule_ids: Sequence[str]) -> None:
+        with self._guard("rule read"):
+            self._say(RulesRead(**clock.stamp(), session=session, rule_ids=tuple(rule_ids)))
+
+    def outcome(self, session_id: object, score: object, event_id: str | None = None) -> None:
+        with self._guard("outcome"):
+            session, outcome = self._session(session_id), as_score(score)
+            if outcome is None:
+                raise MalformedError("an outcome must be a bool, or a number from 0 to 1")
+            identity = _event_id("o", session, event_id)
+            self._say(
+                OutcomeReported(id=identity, time=clock.now(), session=session, outcome=outcome)
+            )
+
+    def end(self, session_id: object, event_id: str | None = None) -> None:
+        with self._guard("end of session"):
+            session = self._session(session_id)
+            identity = _event_id(inbound.END_ID, session, event_id)
+            self._say(SessionEnded(id=identity, time=clock.now(), session=session))
+
+    async def close(self) -> None:
+        await self.publisher.close()
+        if self._verification:
+            self._verification.close()
+
+    def _session(self, explicit: object) -> str:
+        if session := sessions.resolve(explicit, self._config.session_id):
+            return session
+        raise MalformedError(NO_SESSION)
+
+    def _say(self, event: Inbound) -> None:
+        self.publisher.submit(Item(event.session, 0, partial(Entry, event)))
+
+    @staticmethod
+    def _verifying(
+        verification: Verification, capture: Capture, payload: Mapping[str, Any]
+    ) -> Callable[[], Any]:
+        end_state = payload.get("end_state")
+        if "end_state" in capture.parts:
+            end_state = snapshots.detached(end_state)
+        question = Question.from_here({} if end_state is None else end_state)
+        return partial(verification.score, capture, question)
+
+    def _build(self, capture: Capture) -> Entry:
+        entry = capture.entry(self._labels, self._config.max_turn_bytes)
+        if problems := [why for name, why in capture.problems.items() if name != OUTCOME]:
+            self.publisher.count(
+                "malformed", "a turn is malformed", session=capture.session, problems=problems
+            )
+        return entry
+
+    @contextmanager
+    def _guard(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            reason = str(error) if isinstance(error, MalformedError) else describe(error)
+            self.publisher.count("malformed", f"refused a malformed {what}", reason=reason)
+
+
+def _event_id(kind: str, session: str, given: object) -> str:
+    key = clock.new_id(kind) if given is None else sessions.as_id(given, "event_id")
+    return session_scoped_id(kind, session, key)

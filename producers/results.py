@@ -1,0 +1,81 @@
+"""What `settle()` returns."""
+
+from dataclasses import dataclass
+
+from mendloop.domain.events import WHOLE_TURN, RepairStatus, TurnScored
+from mendloop.domain.findings import Finding, Severity
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """How one turn was scored."""
+
+    session_id: str
+    trace_id: str
+    # Its number since the session opened, from 1.
+    turn: int
+    scores: dict[str, float]
+    findings: tuple[Finding, ...]
+    # Why a metric has no score, or a field was refused. The key `turn` stands for the trace.
+    unscored: dict[str, str]
+    alerting: bool
+
+    @property
+    def scored(self) -> bool:
+        return WHOLE_TURN not in self.unscored
+
+    @classmethod
+    def of(cls, turn: TurnScored) -> "Report":
+        return cls(
+            turn.session,
+            turn.trace_id,
+            turn.turn,
+            turn.scores,
+            turn.findings,
+            turn.unscored,
+            bool(turn.alarms),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class NoticeRef:
+    """A notice that a turn raised, or was counted against."""
+
+    id: str
+    severity: Severity
+    signature: str
+    summary: str
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    status: RepairStatus
+    notice_id: str
+    rule_id: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SettleResult:
+    session_id: str | None = None
+    timed_out: bool = False
+    # Why the wait was given up early: an outage, no live worker, or no session.
+    error: str | None = None
+    # Of the turns that this call waited for, or of the latest if all were done already.
+    reports: tuple[Report, ...] = ()
+    alerting: bool = False
+    notices: tuple[NoticeRef, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+
+    @property
+    def report(self) -> Report | None:
+        return self.reports[-1] if self.reports else None
+
+    @property
+    def repair(self) -> Repair | None:
+        """The repair that matters most: one that added a rule, else one that names a rule."""
+        return max(
+            self.repairs,
+            key=lambda repair: (repair.status == "candidate_added", repair.rule_id is not None),
+            default=None,
+        )

@@ -1,0 +1,56 @@
+"""Which session the running code belongs to."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from uuid import UUID
+
+from mendloop.domain.limits import MAX_ID_CHARS
+from mendloop.store.clock import new_id
+
+_current: ContextVar[str | None] = ContextVar("mendloop_session", default=None)
+
+
+class MalformedError(ValueError):
+    """What the agent gave us cannot be used. The message names the field, and never quotes it."""
+
+
+@contextmanager
+def session(session_id: str | None = None) -> Iterator[str]:
+    """Makes this the session of all that runs inside, in this thread or task and its children.
+
+    With no id, a new one is made. Either way, the `with` statement gives the id.
+    """
+    chosen = new_id("s") if session_id is None else session_id
+    previous = _current.get()
+    _current.set(chosen)
+    try:
+        yield chosen
+    finally:
+        # Not `reset`, which raises if a generator is closed from another context.
+        _current.set(previous)
+
+
+def resolve(explicit: object, default: str | None) -> str | None:
+    """The session, from the most specific source that has one."""
+    for found in (explicit, _current.get()):
+        if found is not None:
+            return as_id(found, "session_id")
+    found = _pandaprobe_session()
+    return as_id(found, "session_id") if found else default
+
+
+def as_id(value: object, field: str) -> str:
+    if isinstance(value, UUID) or type(value) is int:
+        value = str(value)
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS:
+        raise MalformedError(f"{field} must be a string of 1 to {MAX_ID_CHARS} characters")
+    return value if value.isascii() else value.encode("utf-8", "backslashreplace").decode()
+
+
+def _pandaprobe_session() -> object:
+    if sdk := sys.modules.get("pandaprobe.tracing.session"):
+        with suppress(Exception):
+            return sdk.get_current_session_id()
+    return None

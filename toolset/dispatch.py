@@ -1,0 +1,100 @@
+"""A set of operations behind one `call`, which always answers with an envelope."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from pydantic import ValidationError
+
+from mendloop.domain.text import printable
+from mendloop.logs import describe, get_logger
+from mendloop.producers import background, sessions
+from mendloop.store.errors import is_outage
+from mendloop.toolset.operation import Arguments, Context, Operation, RefusedError, Reply
+
+log = get_logger(__name__)
+
+ToolArguments = Mapping[str, Any] | str | None
+
+
+class Toolset:
+    """Its methods work from any thread or event loop, and never raise."""
+
+    def __init__(
+        self,
+        operations: Iterable[Operation],
+        context: Callable[[], Context],
+        session_id: str | None = None,
+    ) -> None:
+        self._operations = {operation.name: operation for operation in operations}
+        self._context = context
+        self._session_id = session_id
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._operations)
+
+    def specs(self) -> list[dict[str, Any]]:
+        """Each operation's `name`, `description` and `input_schema`."""
+        return [operation.spec for operation in self._operations.values()]
+
+    def for_session(self, session_id: str) -> "Toolset":
+        return Toolset(self._operations.values(), self._context, session_id)
+
+    async def call(self, name: str, arguments: ToolArguments = None) -> Reply:
+        """`arguments` is a dict, or the JSON text that a model wrote."""
+        try:
+            return await background.run(_carry_out(*self._prepare(name, arguments)))
+        except Exception as error:
+            return _failure(name, error)
+
+    def call_sync(self, name: str, arguments: ToolArguments = None) -> Reply:
+        try:
+            return background.run_sync(_carry_out(*self._prepare(name, arguments)))
+        except Exception as error:
+            return _failure(name, error)
+
+    def _prepare(self, name: str, given: ToolArguments) -> tuple[Operation, Context, Arguments]:
+        """Runs in the caller, where its session is in context."""
+        operation = self._operations.get(name) if isinstance(name, str) else None
+        if operation is None:
+            known = ", ".join(self._operations)
+            raise RefusedError(f"unknown operation {str(name)[:80]!r}; choose from {known}")
+        if isinstance(given, str):
+            try:
+                given = msgspec.json.decode(given or "{}")
+            except (ValueError, RecursionError):
+                raise RefusedError("arguments: not valid JSON") from None
+        if not isinstance(given, Mapping | None):
+            raise RefusedError("arguments: must be an object")
+        arguments = operation.arguments.model_validate(dict(given or {}))
+        context = self._context()
+        session = sessions.resolve(self._session_id, context.config.session_id)
+        return operation, replace(context, session=session), arguments
+
+
+async def _carry_out(operation: Operation, context: Context, arguments: Arguments) -> Reply:
+    seconds = context.config.tool_timeout_s
+    try:
+        async with asyncio.timeout(seconds):
+            return {"ok": True, **await operation.handler(context, arguments)}
+    except TimeoutError:
+        raise RefusedError(f"the store did not answer within {seconds:g} s") from None
+
+
+def _failure(name: object, error: Exception) -> Reply:
+    if isinstance(error, ValidationError):
+        message = "; ".join(
+            f"{'.'.join(map(str, problem['loc']))[:80]}: {problem['msg']}"
+            for problem in error.errors(include_input=False)[:5]
+        )
+    elif isinstance(error, RefusedError | sessions.MalformedError):
+        message = str(error)
+    elif is_outage(error):
+        message = f"the store is unavailable: {describe(error)}"
+    else:
+        log.error("an operation failed", operation=name, exc_info=error)
+        message = describe(error)
+    return {"ok": False, "error": printable(message)}

@@ -1,0 +1,105 @@
+"""An operation is declared once, here. Every way of delivering it is derived from that."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+import msgspec
+from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, model_validator
+
+from mendloop.config import HarnessConfig
+from mendloop.domain.limits import MAX_ID_CHARS, MAX_NOTE_CHARS
+from mendloop.domain.rules import Rule
+from mendloop.domain.text import is_printable
+from mendloop.producers.producer import Producer
+from mendloop.projections.access import Views
+from mendloop.projections.rules import Shelf
+
+Reply = dict[str, Any]
+T = TypeVar("T")
+
+
+class RefusedError(Exception):
+    """The call cannot be carried out. The message is for its author, to try again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    config: HarnessConfig
+    views: Views
+    shelf: Shelf
+    producer: Producer
+    # None for an operator.
+    session: str | None = None
+
+    @property
+    def actor(self) -> str:
+        return "operator" if self.session is None else "agent"
+
+    def show(self, rules: Iterable[Rule]) -> list[Rule]:
+        """All rule text leaves through here, so that each session's reads are on record."""
+        shown = list(rules)
+        if self.session is not None:
+            self.producer.rules_read(self.session, [rule.id for rule in shown if rule.live])
+        return shown
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, given: Any) -> Any:
+        """A strict tool schema makes a model send null for what it leaves out."""
+        if not isinstance(given, dict):
+            return given
+        return {name: value for name, value in given.items() if value is not None}
+
+
+def _one_line(text: str) -> str:
+    """Text for the journal and for prompts is one line, so that it cannot pose as a heading."""
+    line = " ".join(text.split())
+    if not is_printable(line):
+        raise ValueError("must not contain control or invisible characters")
+    return line
+
+
+OneLine = AfterValidator(_one_line)
+Id = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_CHARS)]
+Note = Annotated[str, StringConstraints(max_length=MAX_NOTE_CHARS), OneLine]
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    name: str
+    description: str
+    arguments: type[Arguments]
+    handler: Callable[[Context, Any], Awaitable[Reply]]
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        schema = self.arguments.model_json_schema()
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        return {"name": self.name, "description": self.description, "input_schema": schema}
+
+
+def operation(name: str) -> Callable[[Callable[[Context, Any], Awaitable[Reply]]], Operation]:
+    """The handler's docstring is the description, and its `arguments` hint is the model."""
+
+    def declare(handler: Callable[[Context, Any], Awaitable[Reply]]) -> Operation:
+        description = " ".join((inspect.getdoc(handler) or "").split())
+        return Operation(name, description, get_type_hints(handler)["arguments"], handler)
+
+    return declare
+
+
+def bounded(items: Sequence[T], limit: int) -> tuple[Sequence[T], Reply]:
+    """The first items, and the part of a reply that says whether there were more."""
+    return items[:limit], {"total": len(items), "truncated": len(items) > limit}
+
+
+def plain(value: Any) -> Any:
+    """Our own types as JSON values."""
+    return msgspec.json.decode(msgspec.json.encode(value))

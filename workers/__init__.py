@@ -1,0 +1,1 @@
+"""The evaluator, gate and repair workers, and the runtime that they share."""

@@ -1,0 +1,84 @@
+"""Sets aside a job that cannot be done, so that it blocks nothing and is not lost."""
+
+from itertools import islice
+
+from mendloop.domain import codec
+from mendloop.domain.events import (
+    WHOLE_TURN,
+    EntrySkipped,
+    Event,
+    JobDeadLettered,
+    RepairFinished,
+    RepairRequested,
+    TurnEnded,
+    TurnScored,
+)
+from mendloop.logs import get_logger
+from mendloop.projections import repairs
+from mendloop.projections.access import Views
+from mendloop.projections.step import Step, transact
+from mendloop.store.clock import stamp
+from mendloop.store.commit import Value
+from mendloop.store.jobs import Delivery, Queue
+from mendloop.store.keys import STREAMS
+from mendloop.workers.jobs import Place, send_to_gate
+
+log = get_logger(__name__)
+
+_FIELDS_KEPT = 100
+_TURN_TYPES = {kind.type_name().encode() for kind in (TurnEnded, TurnScored)}
+
+
+async def bury(views: Views, queue: Queue, delivery: Delivery, reason: str) -> None:
+    lease, stream = delivery.lease, STREAMS[queue.stage]
+    log.error("sending a job to the dead letters", stream=stream, entry=lease.entry, reason=reason)
+
+    async def decide(step: Step) -> None:
+        if lease.entry not in await queue.held():
+            return
+        letter: dict[str, Value] = {"stream": stream, "entry": lease.entry, "reason": reason}
+        for name, value in islice(delivery.fields.items(), _FIELDS_KEPT):
+            letter[f"field.{name.decode(errors='backslashreplace')}"] = value
+        step.commit.add_entry(step.keys.dead_letters, letter)
+        step.append(JobDeadLettered(**stamp(), stream=stream, entry=lease.entry, reason=reason))
+        await _unblock(step, delivery, reason)
+        step.commit.acknowledge(lease)
+
+    await transact(views, decide)
+
+
+async def _unblock(step: Step, delivery: Delivery, reason: str) -> None:
+    """Whatever waits for the job gets an error result in its place."""
+    event = _readable(delivery)
+    if isinstance(event, RepairRequested):
+        if await repairs.state(step, event.notice_id) == event:
+            step.append(
+                RepairFinished(
+                    **stamp(),
+                    cause=event.id,
+                    notice_id=event.notice_id,
+                    attempt=event.attempt,
+                    status="failed",
+                    reason=reason,
+                )
+            )
+            step.commit.wake(event.notice_id)
+        return
+    place = Place.of(delivery.fields)
+    if place is None or b"stand_in" in delivery.fields:
+        return
+    cause = event and (event.cause or event.id)
+    where = {"session": place.session, "epoch": place.epoch, "seq": place.seq, "cause": cause}
+    stand_in = (
+        TurnScored(**stamp(), **where, trace_id=cause or "", unscored={WHOLE_TURN: reason})  # type: ignore[arg-type]
+        if delivery.fields.get(b"type") in _TURN_TYPES
+        else EntrySkipped(**stamp(), **where, reason=reason)  # type: ignore[arg-type]
+    )
+    send_to_gate(step.commit, stand_in, place.after, stand_in="yes")
+
+
+def _readable(delivery: Delivery) -> Event | None:
+    try:
+        return codec.decode(delivery.fields.get(b"body", b""))
+    except codec.UndecodableError:
+        return None

@@ -1,0 +1,153 @@
+"""Which findings fire, and the notice that each raises or is counted against."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from mendloop.config import HarnessConfig
+from mendloop.domain.events import (
+    Alarm,
+    FindingHeld,
+    NoticeRaised,
+    NoticeRecurred,
+    RepairFinished,
+    RepairRequested,
+    SessionEvent,
+    TurnScored,
+)
+from mendloop.domain.findings import SEVERITY_RANK, Condition, Finding, Sighting
+from mendloop.projections import mailbox, repairs, rules
+from mendloop.projections.step import Step
+from mendloop.store import clock
+from mendloop.store.clock import stamp
+from mendloop.workers import cases
+
+# A notice whose repair failed is tried again when it next recurs, after this long.
+_REPAIR_RETRY = timedelta(minutes=1)
+
+
+class Filing:
+    """`weigh` decides, so that the result can be journaled with its alarms. `file` follows it."""
+
+    def __init__(self, step: Step, config: HarnessConfig, result: SessionEvent) -> None:
+        self._step = step
+        self._config = config
+        self._result = result
+        self._cooldown = timedelta(seconds=config.notice_cooldown_s)
+        self._turn: TurnScored | None = None
+        self._events: list[FindingHeld | NoticeRaised | NoticeRecurred] = []
+
+    async def weigh(
+        self, findings: Sequence[Finding], turn: TurnScored | None
+    ) -> tuple[Alarm, ...]:
+        self._turn = turn
+        # A failed outcome bears out the agent's own slips in the same turn.
+        confirmed = any(finding.condition is Condition.FAILED for finding in findings)
+        distinct: dict[str, Finding] = {}
+        for finding in sorted(findings, key=lambda finding: not finding.hard):
+            borne_out = confirmed and finding.condition is not Condition.OUTAGE
+            distinct.setdefault(finding.signature, replace(finding, hard=finding.hard or borne_out))
+        alarms = [await self._weigh(finding) for finding in distinct.values()]
+        return tuple(filter(None, alarms))
+
+    async def _weigh(self, finding: Finding) -> Alarm | None:
+        trace_id = self._turn.trace_id if self._turn else None
+        sighting = Sighting(self._result.session, clock.now(), finding, trace_id or None)
+        notice = await mailbox.latest_for(self._step, finding.signature)
+        if notice and not self._config.observe_only and await self._still_stands(notice):
+            return self._count_against(notice, sighting)
+        held = await mailbox.held(self._step, finding.signature)
+        sightings = (*(s for s in held if sighting.time - s.time < self._cooldown), sighting)
+        fires = finding.fires_at_once or len(sightings) >= self._config.gate_recurrence
+        if fires and not self._config.observe_only:
+            notice_id = clock.new_id("n")
+            self._events.append(
+                NoticeRaised(
+                    **stamp(),
+                    session=sighting.session,
+                    cause=self._result.id,
+                    notice_id=notice_id,
+                    severity=finding.severity,
+                    finding=finding,
+                    sightings=sightings,
+                )
+            )
+            return Alarm(finding, finding.severity, notice_id)
+        if not finding.fires_at_once:
+            self._events.append(
+                FindingHeld(
+                    **stamp(),
+                    session=sighting.session,
+                    cause=self._result.id,
+                    signature=finding.signature,
+                    sightings=sightings[-self._config.gate_recurrence :],
+                )
+            )
+        return Alarm(finding, finding.severity) if fires else None
+
+    async def _still_stands(self, notice: mailbox.Standing) -> bool:
+        resolved = notice.resolved
+        if resolved is None or clock.now() - resolved.time < self._cooldown:
+            return True
+        return bool(resolved.rule_id and await rules.is_on_trial(self._step, resolved.rule_id))
+
+    def _count_against(self, notice: mailbox.Standing, sighting: Sighting) -> Alarm | None:
+        finding, resolved = sighting.finding, notice.resolved
+        graver = not resolved and SEVERITY_RANK[finding.severity] > SEVERITY_RANK[notice.severity]
+        self._events.append(
+            NoticeRecurred(
+                **stamp(),
+                session=sighting.session,
+                cause=self._result.id,
+                notice_id=notice.id,
+                sample=sighting if notice.samples < mailbox.MAX_SAMPLES or graver else None,
+                escalated_to=finding.severity if graver else None,
+            )
+        )
+        # A slip that has been looked at, and found to be no fault of the agent's, only counts.
+        dismissed = resolved and resolved.resolution == "unactionable"
+        if dismissed and not finding.fires_at_once:
+            return None
+        severity = finding.severity if graver or resolved else notice.severity
+        return Alarm(finding, severity, notice.id, known=resolved is not None)
+
+    async def file(self) -> None:
+        for event in self._events:
+            self._step.append(event)
+            if isinstance(event, FindingHeld):
+                continue
+            samples = event.sightings if isinstance(event, NoticeRaised) else [event.sample]
+            for sample in filter(None, samples[-mailbox.MAX_SAMPLES :]):
+                await self._keep(sample, event)
+            if self._config.repair == "managed":
+                await self._request_repair(event)
+
+    async def _keep(self, sample: Sighting, event: NoticeRaised | NoticeRecurred) -> None:
+        if sample.trace_id:
+            self._step.commit.lifetimes[sample.trace_id] = None
+        if sample.finding.hard and self._turn and self._turn.trace_id == sample.trace_id:
+            await cases.capture(
+                self._step,
+                self._config,
+                "failure",
+                self._turn,
+                cause=event.id,
+                notice_id=event.notice_id,
+                signature=sample.finding.signature,
+            )
+
+    async def _request_repair(self, event: NoticeRaised | NoticeRecurred) -> None:
+        state = await repairs.state(self._step, event.notice_id)
+        notice = await mailbox.standing(self._step, event.notice_id)
+        due = isinstance(state, RepairFinished) and clock.now() - state.time > _REPAIR_RETRY
+        if notice and not notice.resolved and (state is None or due):
+            request = RepairRequested(
+                **stamp(),
+                session=event.session,
+                cause=event.id,
+                notice_id=event.notice_id,
+                attempt=state.attempt + 1 if state else 1,
+            )
+            self._step.append(request)
+            self._step.commit.enqueue("repair", request)

@@ -1,0 +1,173 @@
+"""Runs workers as FastStream subscribers, and brings them back when the store fails them."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from faststream import AckPolicy, StreamMessage
+from faststream.redis import RedisBroker, StreamSub
+
+from mendloop.logs import describe, get_logger
+from mendloop.projections.access import Views
+from mendloop.store import presence
+from mendloop.store.client import BLOCK_MS
+from mendloop.store.clock import new_id
+from mendloop.store.errors import StoreError
+from mendloop.workers.consumer import Consumer
+from mendloop.workers.jobs import Worker
+
+log = get_logger(__name__)
+
+_LONGEST_BACKOFF_S = 2.0
+_DRAIN_S = 5.0
+# We decode and drain for ourselves.
+_BROKER_OPTIONS: dict[str, Any] = {
+    "apply_types": False,
+    "serializer": None,
+    "graceful_timeout": None,
+}
+
+
+class Runtime:
+    def __init__(self, views: Views, workers: Sequence[Worker[Any]], lease_s: float) -> None:
+        self._store = views.store
+        # The random part fences commits: no later process can be taken for this one.
+        self.name = new_id(f"{socket.gethostname()}-{os.getpid()}")
+        self._consumers = [Consumer(worker, views, self.name, lease_s) for worker in workers]
+        self._tick_s = min(1.0, lease_s / 3)
+        self._stopping = asyncio.Event()
+        self._interrupt = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self.serving = asyncio.Event()
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._supervise())
+
+    async def stop(self) -> None:
+        """Takes no more jobs, finishes those in hand if it can, and hands back the rest."""
+        self._stopping.set()
+        self._interrupt.set()
+        if self._task:
+            if not self.serving.is_set():
+                self._task.cancel()
+            await asyncio.wait([self._task])
+        await asyncio.gather(*(consumer.finish(_DRAIN_S) for consumer in self._consumers))
+        if self.serving.is_set():
+            with suppress(Exception):
+                async with asyncio.timeout(_DRAIN_S):
+                    await asyncio.gather(*(consumer.queue.leave() for consumer in self._consumers))
+
+    async def _supervise(self) -> None:
+        backoff, last_cause = 0.1, None
+        while not self._stopping.is_set():
+            try:
+                await self._serve()
+            except Exception as error:
+                if self.serving.is_set():
+                    backoff, last_cause = 0.1, None
+                self.serving.clear()
+                if describe(error) != last_cause:
+                    last_cause = describe(error)
+                    log.warning("workers are waiting for the store", cause=last_cause)
+                await self._pause(backoff)
+                backoff = min(backoff * 2, _LONGEST_BACKOFF_S)
+
+    async def _serve(self) -> None:
+        await self._store.ready()
+        trouble = _Trouble(self._interrupt)
+        options = {**self._store.connection, **_BROKER_OPTIONS}
+        broker = RedisBroker("redis://", logger=trouble, **options)
+        subscribers = []
+        for consumer in self._consumers:
+            await consumer.queue.create_group()
+            subscribers.append(_subscribe(broker, consumer))
+        stages = [consumer.queue.stage for consumer in self._consumers]
+        try:
+            await broker.start()
+            while not self._stopping.is_set():
+                if trouble.cause:
+                    raise StoreError(trouble.cause)
+                await presence.announce(self._store, stages, self.name)
+                for consumer in self._consumers:
+                    await consumer.tend()
+                self.serving.set()
+                await self._pause(self._tick_s)
+        finally:
+            reading = [task for subscriber in subscribers for task in subscriber.tasks]
+            with suppress(Exception):
+                await broker.stop()
+            await asyncio.gather(*reading, return_exceptions=True)
+
+    async def _pause(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._interrupt.wait(), seconds)
+        if not self._stopping.is_set():
+            self._interrupt.clear()
+
+
+class _Trouble:
+    """FastStream's logger. After an error its subscribers sleep, spin or stop for good, so any
+    error is taken as the signal to start them afresh.
+    """
+
+    def __init__(self, interrupt: asyncio.Event) -> None:
+        self._interrupt = interrupt
+        self.cause: str | None = None
+
+    def log(
+        self,
+        level: int,
+        msg: Any,
+        /,
+        *,
+        exc_info: Any = None,
+        extra: Mapping[str, Any] | None = None,
+    ) -> None:
+        if level >= logging.ERROR and self.cause is None:
+            self.cause = describe(exc_info) if isinstance(exc_info, Exception) else str(msg)
+            self._interrupt.set()
+
+
+def _subscribe(broker: RedisBroker, consumer: Consumer[Any]) -> Any:
+    queue = consumer.queue
+    subscriber = broker.subscriber(
+        stream=StreamSub(
+            queue.stream,
+            group=queue.stage,
+            consumer=queue.consumer,
+            batch=True,
+            max_records=consumer.worker.batch_size,
+            polling_interval=BLOCK_MS,
+        ),
+        # The acknowledgement is part of the worker's commit.
+        ack_policy=AckPolicy.MANUAL,
+        parser=_keep_raw,
+        decoder=_raw_entries,
+        no_reply=True,
+    )
+
+    @subscriber
+    async def receive(entries: Any) -> None:
+        await consumer.take([queue.delivery(entry, fields) for entry, fields in entries.pairs])
+
+    return subscriber
+
+
+class _Entries:
+    """A batch as Redis gave it. FastStream would spread a list over the handler's arguments."""
+
+    def __init__(self, raw: Any) -> None:
+        self.pairs = list(zip(raw["message_ids"], raw["data"], strict=True))
+
+
+async def _keep_raw(raw: Any) -> StreamMessage[Any]:
+    """Entries are plain fields, not FastStream's envelope, and one bad entry must fail alone."""
+    return StreamMessage(raw, body=b"")
+
+
+async def _raw_entries(message: StreamMessage[Any]) -> Any:
+    return _Entries(message.raw_message)

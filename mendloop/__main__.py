@@ -1,0 +1,5 @@
+"""`python -m mendloop`."""
+
+from mendloop.cli import main
+
+main(prog_name="mendloop")

@@ -1,0 +1,72 @@
+"""What the commands share: where the store is, and how trouble is reported."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import click
+from pydantic import ValidationError
+from pydantic_settings import SettingsError
+from redis.exceptions import RedisError
+
+from mendloop.bootstrap import store_for
+from mendloop.config import HarnessConfig
+from mendloop.domain.codec import NewerFormatError
+from mendloop.domain.text import printable
+from mendloop.logs import describe
+from mendloop.store.client import Store
+from mendloop.store.errors import StoreError
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+class Failure(click.ClickException):
+    """The command could not do its work. Exit code 1 is kept for work that found a fault."""
+
+    exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+def with_config(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the store's options, passes `config`, and turns a store's errors into one sentence."""
+
+    @click.option("--redis-url", metavar="URL", help="A Redis to use [HARNESS_REDIS_URL].")
+    @click.option("--namespace", metavar="NAME", help="One kind of agent [HARNESS_NAMESPACE].")
+    @click.option("--root", metavar="DIR", help="The embedded store's folder [HARNESS_ROOT].")
+    @functools.wraps(command)
+    def run(redis_url: str | None, namespace: str | None, root: str | None, **rest: Any) -> None:
+        given: dict[str, Any] = {
+            "redis_url": redis_url,
+            "namespace": namespace,
+            "harness_root": root,
+        }
+        try:
+            config = HarnessConfig(**{name: v for name, v in given.items() if v is not None})
+            command(config, **rest)
+        except ValidationError as error:
+            problems = (f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+            raise Failure(f"bad setting {'; '.join(problems)}") from None
+        except (StoreError, NewerFormatError, SettingsError) as error:
+            raise Failure(str(error)) from None
+        except RedisError as error:
+            raise Failure(f"cannot use Redis: {describe(error)}") from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise Failure(str(error)) from None
+
+    return run
+
+
+@asynccontextmanager
+async def opened(config: HarnessConfig, *, create: bool = False) -> AsyncIterator[Store]:
+    store = store_for(config, create=create)
+    try:
+        await store.ready()
+        yield store
+    finally:
+        await asyncio.shield(store.close())

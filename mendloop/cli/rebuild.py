@@ -1,0 +1,56 @@
+"""`mendloop rebuild`."""
+
+import asyncio
+import json
+
+import click
+
+from mendloop.cli import terminal
+from mendloop.cli.options import Failure, json_option, opened, with_config
+from mendloop.config import HarnessConfig
+from mendloop.domain.text import printable
+from mendloop.projections.check import Comparison, check
+from mendloop.projections.folds import FOLDS
+from mendloop.projections.rebuild import rebuild
+
+_KEYS_SHOWN = 5
+
+
+@click.command("rebuild")
+@click.option(
+    "--check", "only_check", is_flag=True, help="Change nothing. Exit 1 if a view differs."
+)
+@json_option
+@with_config
+def command(config: HarnessConfig, only_check: bool, as_json: bool) -> None:
+    """Recreate every view from the journal. The fleet may keep working meanwhile."""
+    result = asyncio.run(_run(config, only_check))
+    differences = {view: sorted(keys) for view, keys in sorted(result.differences.items())}
+    events = terminal.counted(result.events, "event")
+    if as_json:
+        shown = {view: keys[:_KEYS_SHOWN] for view, keys in differences.items()}
+        click.echo(json.dumps({"ok": not shown, "events": result.events, "differences": shown}))
+    elif not only_check:
+        click.echo(f"Rebuilt {len(FOLDS)} views from {events}.")
+    elif not differences:
+        click.echo(f"Every view matches the journal ({events}).")
+    else:
+        for view, keys in differences.items():
+            where = f"{terminal.counted(len(keys), 'key')}: {', '.join(keys[:_KEYS_SHOWN])}"
+            click.echo(printable(f"The {view} view differs from the journal in {where}"))
+        click.echo("Run `mendloop rebuild` to recreate the views.")
+    if differences:
+        raise SystemExit(1)
+
+
+async def _run(config: HarnessConfig, only_check: bool) -> Comparison:
+    async with opened(config) as store:
+        total = await store.redis.xlen(store.keys.journal)
+        if only_check and (result := await check(store)) != Comparison(0, {}):
+            return result
+        if not total:
+            # A mistyped namespace must not look healthy, nor a lost journal wipe the views.
+            raise Failure(f"namespace {config.namespace!r} has no journal in {store.name}")
+        with terminal.progress() as bar:
+            task = bar.add_task("Replaying events", total=total)
+            return Comparison(await rebuild(store, lambda n: bar.update(task, completed=n)), {})

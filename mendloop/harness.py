@@ -1,0 +1,272 @@
+"""`Harness`: all that an agent's process needs of mendloop."""
+
+import asyncio
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Coroutine, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Self
+
+from mendloop.bootstrap import Parts
+from mendloop.config import HarnessConfig
+from mendloop.logs import describe, get_logger
+from mendloop.producers import background, sessions
+from mendloop.producers.producer import NO_SESSION
+from mendloop.producers.publisher import Stats
+from mendloop.producers.results import SettleResult
+from mendloop.producers.turns import Turn
+from mendloop.producers.verifier import Verifier
+from mendloop.toolset import Toolset, briefing
+from mendloop.toolset.catalogue import ALL_OPERATIONS, TASK_OPERATIONS
+from mendloop.toolset.operation import Context, RefusedError
+
+log = get_logger(__name__)
+
+_CLOSED = "the harness is closed"
+
+
+class Harness:
+    """Once it is constructed, none of its methods raises, and the sync ones need no event loop.
+
+    It may be used from any thread, from any number of event loops, and after a fork.
+    """
+
+    def __init__(
+        self, config: HarnessConfig | None = None, *, verifier: Verifier | None = None
+    ) -> None:
+        if not isinstance(config, HarnessConfig | None):
+            raise TypeError("config must be a HarnessConfig")
+        if verifier is not None and not callable(verifier):
+            raise TypeError("verifier must be a function of (session_id, end_state)")
+        self.config = config or HarnessConfig()
+        self._verifier = verifier
+        self._closing: Future[None] | None = None
+        self._assembling = threading.Lock()
+        self._own: Parts | None = background.run_sync(Parts.assemble(self.config, verifier))
+        self.toolset = Toolset(ALL_OPERATIONS, self._tool_context)
+        self.task_tools = Toolset(TASK_OPERATIONS, self._tool_context)
+        _open.add(self)
+        _close_at_exit()
+
+    @classmethod
+    def create(
+        cls, config: HarnessConfig | None = None, *, verifier: Verifier | None = None
+    ) -> Self:
+        """`verifier(session_id, end_state)` may be sync or async. It scores `outcome_correct`."""
+        return cls(config, verifier=verifier)
+
+    # Publishing
+
+    def on_turn_end(self, payload: Mapping[str, Any]) -> None:
+        """Publishes a finished turn in the background. A malformed one is logged and counted."""
+        try:
+            self._parts.producer.turn(payload)
+        except Exception as error:
+            log.error("lost a turn", error=describe(error))
+
+    def turn(
+        self,
+        session_id: str | None = None,
+        *,
+        settle: bool = False,
+        tools: Sequence[Any] | None = None,
+        labels: Mapping[str, str] | None = None,
+        event_id: str | None = None,
+        turn_index: int | None = None,
+        replay_input: Any = None,
+    ) -> Turn:
+        """Records a turn: use it in `with` or `async with`, or as a decorator."""
+        if callable(session_id):
+            raise TypeError("write the decorator with parentheses: @harness.turn()")
+        fields = {
+            "tools": tools,
+            "labels": labels,
+            "event_id": event_id,
+            "turn_index": turn_index,
+            "replay_input": replay_input,
+        }
+        return Turn(self, session_id, settle, fields)
+
+    async def end_session(
+        self, session_id: str | None = None, outcome: float | None = None
+    ) -> bool:
+        """Closes a session, with its outcome if known (1 is success). True once that is stored."""
+        return await background.run(self._end_session(session_id, outcome))
+
+    def end_session_sync(self, session_id: str | None = None, outcome: float | None = None) -> bool:
+        return background.run_sync(self._end_session(session_id, outcome))
+
+    def _end_session(self, session_id: object, outcome: object) -> Coroutine[Any, Any, bool]:
+        try:
+            parts = self._parts
+            if outcome is not None:
+                parts.producer.outcome(session_id, outcome)
+            parts.producer.end(session_id)
+            if not self._closing:
+                return parts.flush(self.config.tool_timeout_s, self._session(session_id))
+        except Exception as error:
+            log.warning("cannot end the session", error=describe(error))
+        return asyncio.sleep(0, False)
+
+    async def flush(self, timeout: float | None = None) -> bool:
+        """True once everything published so far is in the store. False in an outage."""
+        return await background.run(self._flush(timeout))
+
+    def flush_sync(self, timeout: float | None = None) -> bool:
+        return background.run_sync(self._flush(timeout))
+
+    def _flush(self, timeout: float | None) -> Coroutine[Any, Any, bool]:
+        try:
+            if not self._closing:
+                return self._parts.flush(self._seconds(timeout))
+            return asyncio.sleep(0, not self.stats.queued and not self.stats.dropped)
+        except Exception as error:
+            log.warning("cannot flush", error=describe(error))
+            return asyncio.sleep(0, False)
+
+    @property
+    def stats(self) -> Stats:
+        return self._own.producer.publisher.stats if self._own else Stats()
+
+    # Waiting
+
+    async def settle(
+        self, session_id: str | None = None, timeout: float | None = None
+    ) -> SettleResult:
+        """Waits until the session's turns so far are scored, gated and, if need be, repaired."""
+        return await background.run(self._settle(session_id, timeout))
+
+    def settle_sync(
+        self, session_id: str | None = None, timeout: float | None = None
+    ) -> SettleResult:
+        return background.run_sync(self._settle(session_id, timeout))
+
+    def _settle(
+        self, session_id: str | None, timeout: float | None
+    ) -> Coroutine[Any, Any, SettleResult]:
+        try:
+            session = self._session(session_id)
+            if not self._closing:
+                return self._parts.barrier.settle(session, self._seconds(timeout))
+            result = SettleResult(session, error=_CLOSED)
+        except Exception as error:
+            result = SettleResult(error=str(error))
+        return asyncio.sleep(0, result)
+
+    # Reading
+
+    def system_context(self, session_id: str | None = None, task_hint: str | None = None) -> str:
+        """Text to put before the system prompt. Under managed repair it never changes."""
+        try:
+            session = sessions.resolve(session_id, self.config.session_id)
+            context = replace(self._tool_context(), session=session)
+            return self._parts.briefing.render(context, task_hint)
+        except Exception as error:
+            log.warning("the system context has no rules", error=describe(error))
+            return briefing.preamble(self.config)
+
+    # Closing
+
+    async def aclose(self) -> None:
+        """Sends what is queued, lets in-process workers finish it, and lets go of the store."""
+        # Shielded, since a store must not be left half closed.
+        await asyncio.shield(asyncio.wrap_future(self._close()))
+
+    def close(self) -> None:
+        self._close().result()
+
+    def _close(self) -> Future[None]:
+        async def close(parts: Parts | None) -> None:
+            try:
+                if parts:
+                    await parts.close()
+            except Exception as error:
+                log.error("did not close cleanly", error=describe(error))
+            _open.discard(self)
+
+        with self._assembling:
+            self._closing = self._closing or background.start(close(self._own))
+            return self._closing
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    @property
+    def _parts(self) -> Parts:
+        if self._own is None:
+            with self._assembling:
+                if self._closing:
+                    raise RefusedError(_CLOSED)
+                if self._own is None:
+                    parts = Parts.assemble(self.config, self._verifier, open_now=False)
+                    self._own = background.run_sync(parts)
+                    _close_at_exit()
+        return self._own
+
+    def _leave_to_parent(self) -> None:
+        """After a fork. The parent sends what it had queued, and the child starts afresh."""
+        background.inherited.append(self._own)
+        self._own, self._assembling = None, threading.Lock()
+        if self._closing:
+            self._closing = Future()
+            self._closing.set_result(None)
+
+    def _tool_context(self) -> Context:
+        if self._closing:
+            raise RefusedError(_CLOSED)
+        return self._parts.context
+
+    def _session(self, session_id: object) -> str:
+        if session := sessions.resolve(session_id, self.config.session_id):
+            return session
+        raise sessions.MalformedError(NO_SESSION)
+
+    def _seconds(self, timeout: float | None) -> float:
+        if timeout is None:
+            return self.config.barrier_timeout_s
+        if not isinstance(timeout, int | float) or not timeout >= 0:
+            raise ValueError("timeout must be a number of seconds, 0 or more")
+        return timeout
+
+
+_open: set[Harness] = set()
+_exit_hooked_in: int | None = None
+
+
+def _close_all() -> None:
+    for closing in [harness._close() for harness in list(_open) if harness._own]:
+        with suppress(KeyboardInterrupt):
+            closing.result()
+
+
+def _close_at_exit() -> None:
+    """A script that never closes its harness still loses no turn."""
+    global _exit_hooked_in
+    if _exit_hooked_in != os.getpid():
+        _exit_hooked_in = os.getpid()
+        atexit.register(_close_all)
+        # A child of `multiprocessing` ends without running atexit's functions.
+        if processes := sys.modules.get("multiprocessing.util"):
+            processes.Finalize(None, _close_all, exitpriority=0)
+
+
+def _after_fork() -> None:
+    for harness in _open:
+        harness._leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,139 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from mendloop.producers.conversations import read_conversation
+from mendloop.producers.recordings import BadRecord, read_records
+from tests import rig
+from tests.talk import call, messages, say, user
+
+CHARGE = call("charge_card", {"amount": 5})
+SYSTEM = [{"role": "system", "content": "Be brief."}]
+GOOD = {"session_id": "good", "messages": [*SYSTEM, *messages(CHARGE), *messages(), *user("Bye")]}
+BAD = {"session_id": "bad", "traj": messages(CHARGE, CHARGE, call("mail", result="Error: no"))}
+TOTALS = {"sessions": 2, "turns": 3, "tool_calls": 4, "tool_errors": 1, "notices": 1, "rules": 1}
+
+
+def lines(*records):
+    return "".join((r if isinstance(r, str) else json.dumps(r)) + "\n" for r in records)
+
+
+def ingest(text, *options, **how):
+    Path("in.json").write_text(text)
+    return rig.mendloop("ingest", "in.json", *options, **how)
+
+
+def report():
+    return {r["session_id"]: r for r in map(json.loads, Path("out").read_text().splitlines())}
+
+
+def test_ingest_counts_reports_and_adds_nothing_the_second_time(embedded):
+    sizes = []
+    for _ in range(2):
+        result = ingest(lines(GOOD, BAD), "--json", "--report", "out", settings=embedded)
+        assert (result.returncode, json.loads(result.stdout)) == (0, TOTALS)
+        checked = rig.mendloop("rebuild", "--check", "--json", settings=embedded)
+        sizes.append(json.loads(checked.stdout)["events"])
+    assert sizes[0] == sizes[1]
+    assert [row["flagged"] for row in report().values()] == [False, True]
+    assert 0 <= report()["good"]["risk"] < report()["bad"]["risk"] <= 1
+
+
+def test_the_summary_shows_failures_and_rules_and_no_escape_code():
+    hostile = {"messages": messages(*[call("send\x1b[31m[bold]")] * 2)}
+    result = ingest(lines(BAD, hostile, {"\x1b[2J": 1}), env={"COLUMNS": "200"})
+    assert "A call to `charge_card` that had succeeded" in result.stdout
+    assert "Never call `charge_card` again" in result.stdout
+    assert "\x1b" not in result.stdout + result.stderr
+
+
+def test_a_bad_record_is_reported_with_its_position_and_the_rest_is_ingested():
+    result = ingest(lines("{broken", GOOD, "", {"messages": [7]}, {"foo": 1}, BAD), "--json")
+    assert (result.returncode, json.loads(result.stdout)) == (1, TOTALS)
+    for expected in ("line 1, column 2", "line 4: messages[0]", "line 5: has no `messages`"):
+        assert expected in result.stderr
+
+
+def test_a_file_with_no_conversation_is_an_error():
+    result = ingest("[]")
+    assert result.returncode == 1
+    assert "holds no conversation" in result.stderr
+
+
+def test_rewards_are_ignored_unless_asked_for():
+    text = lines({**GOOD, "reward": 0.0})
+    assert json.loads(ingest(text, "--json", "--report", "out").stdout)["notices"] == 0
+    assert not report()["good"]["flagged"]
+    assert (
+        json.loads(ingest(text, "--json", "--report", "out", "--use-outcomes").stdout)["notices"]
+        == 1
+    )
+    assert report()["good"] == {"session_id": "good", "risk": 1.0, "flagged": True}
+
+
+def test_identical_conversations_without_ids_are_separate_sessions():
+    result = ingest(json.dumps([{"messages": messages()}] * 3), "--json")
+    assert json.loads(result.stdout)["sessions"] == 3
+
+
+def test_a_given_redis_needs_an_explicit_namespace(on_redis):
+    refused = ingest(lines(GOOD, BAD), settings=on_redis)
+    assert refused.returncode == 2
+    assert "--namespace" in refused.stderr
+    result = ingest(
+        lines(GOOD, BAD), "--json", "--namespace", on_redis["namespace"], settings=on_redis
+    )
+    assert json.loads(result.stdout) == TOTALS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps([GOOD, BAD]),
+        json.dumps([GOOD, BAD], indent=2).replace("\n", "\r\n"),
+        f"[{json.dumps(GOOD)},\n{json.dumps(BAD)}]",
+        f"[\n{json.dumps(GOOD)},\n{json.dumps(BAD)}\n]",
+        lines("", GOOD, "  ", BAD),
+        json.dumps(GOOD, indent=1) + "\n" + json.dumps(BAD, indent=1),
+        json.dumps({"simulations": [GOOD, BAD]}),
+    ],
+    ids=range(7),
+)
+def test_every_layout_gives_the_same_records(text, encoding):
+    Path("f").write_bytes(text.encode(encoding))
+    assert [record.value for record in read_records(Path("f"))] == [GOOD, BAD]
+
+
+def test_an_array_that_was_cut_short_gives_its_whole_records():
+    Path("f").write_text(json.dumps([GOOD, BAD])[:-20])
+    whole, damage = read_records(Path("f"))
+    assert whole.value == GOOD
+    assert isinstance(damage, BadRecord)
+
+
+def test_a_turn_is_an_answered_user_message_and_the_users_own_tools_do_not_count():
+    own_tool = [
+        {"role": "user", "content": None, "tool_calls": [{"id": "u", "name": "reboot"}]},
+        {"role": "tool", "id": "u", "content": "Error", "requestor": "user", "error": True},
+    ]
+    flat_call = [
+        {"role": "assistant", "tool_calls": [{"id": "a", "name": "look", "arguments": {}}]},
+        {"role": "tool", "id": "a", "content": "no", "requestor": "assistant", "error": True},
+    ]
+    talk = [*say("Hi!"), *user(), *user(), *flat_call, *say(), *own_tool, *user(), *say(), *user()]
+    turns = read_conversation({"messages": talk}).turns
+    assert [(turn.tool_calls, turn.tool_errors) for turn in turns] == [(1, 1), (0, 0)]
+
+
+def test_the_public_airline_conversations():
+    folder = os.environ.get("MENDLOOP_CONVERSATIONS")
+    if not folder:
+        pytest.skip("MENDLOOP_CONVERSATIONS does not name a folder with gpt-4o-airline.json")
+    totals = json.loads(
+        rig.mendloop("ingest", Path(folder, "gpt-4o-airline.json"), "--json").stdout
+    )
+    assert list(totals.values())[:4] == [200, 1_341, 1_164, 73]
+    assert 0 < totals["rules"] <= totals["notices"] <= 10

@@ -1,0 +1,35 @@
+import re
+
+import pytest
+
+from mendloop import HarnessConfig
+from mendloop.toolset.catalogue import ALL_OPERATIONS, TASK_OPERATIONS
+from tests.rig import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+SAMPLES = {
+    f"{page.name}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_sample_runs(name, caplog):
+    exec(SAMPLES[name], {"__name__": "__main__"})
+    assert caplog.text == ""
+
+
+def test_the_settings_table_matches_the_config():
+    table = (REPOSITORY / "docs" / "settings.md").read_text().partition("## Limits")[0]
+    documented = dict(re.findall(r"^\| `(\w+)` \|(?: `(.*?)`)? \|", table, re.M))
+    defaults = {
+        name: field.get_default(call_default_factory=True)
+        for name, field in HarnessConfig.model_fields.items()
+    }
+    assert documented == {n: "" if d in (None, (), {}) else str(d) for n, d in defaults.items()}
+
+
+def test_every_operation_is_documented():
+    page = (REPOSITORY / "docs" / "toolset.md").read_text()
+    assert all(f"| `{op.name}` |" in page for op in (*ALL_OPERATIONS, *TASK_OPERATIONS))

@@ -73,6 +73,17 @@ class SessionEnded(SessionEvent, kw_only=True, frozen=True):
 WHOLE_TURN = "turn"
 
 
+class Review(Struct, frozen=True, omit_defaults=True):
+    """The judge's closer look at a turn, which the gate asks for before it fires."""
+
+    trace_id: str
+    position: int
+    platform_trace_id: str | None = None
+    scores: dict[str, float] = {}
+    unscored: dict[str, str] = {}
+    confirmed: bool = False
+
+
 class Alarm(Struct, frozen=True, omit_defaults=True):
     """The gate fired on a finding."""
 
@@ -84,9 +95,14 @@ class Alarm(Struct, frozen=True, omit_defaults=True):
     known: bool = False
 
 
-class TurnScored(SessionEvent, kw_only=True, frozen=True):
+class Result(SessionEvent, kw_only=True, frozen=True):
     """The evaluator drafts it. The gate completes it and journals it, in session order."""
 
+    alarms: tuple[Alarm, ...] = ()
+    review: Review | None = None
+
+
+class TurnScored(Result, kw_only=True, frozen=True):
     trace_id: str
     labels: dict[str, str] = {}
     turn_index: int | None = None
@@ -96,17 +112,36 @@ class TurnScored(SessionEvent, kw_only=True, frozen=True):
     steps: int = 0
     tool_calls: int = 0
     tool_errors: int = 0
+    # Calls that changed something.
+    actions: int = 0
+    # The user objected to what the agent had said or done.
+    pushback: bool = False
     replayable: bool = False
+    # The metrics that a judge scored.
+    judged: tuple[str, ...] = ()
+    # The judge found that the user had moved on to another request.
+    new_request: bool = False
+    platform_trace_id: str | None = None
     # The turn's number since the session opened, from 1.
     turn: int = 0
     # Each graded metric's change since its last score, from which the gate learns its noise.
     changes: dict[str, float] = {}
-    alarms: tuple[Alarm, ...] = ()
+
+    @property
+    def all_scores(self) -> dict[str, float]:
+        return {**self.review.scores, **self.scores} if self.review else self.scores
+
+    @property
+    def all_unscored(self) -> dict[str, str]:
+        return {**self.review.unscored, **self.unscored} if self.review else self.unscored
 
 
-class OutcomeScored(SessionEvent, kw_only=True, frozen=True):
+class OutcomeScored(Result, kw_only=True, frozen=True):
     outcome: float
-    alarms: tuple[Alarm, ...] = ()
+
+
+class SessionClosed(Result, kw_only=True, frozen=True):
+    pass
 
 
 class EntrySkipped(SessionEvent, kw_only=True, frozen=True):
@@ -145,6 +180,45 @@ class NoticeResolved(Event, kw_only=True, frozen=True):
     note: str | None = None
 
 
+# Spend.
+
+
+class Usage(Struct, frozen=True):
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    # None where the model's price is not known.
+    cost_usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Usage(
+            self.calls + other.calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            sum(costs) if costs else None,
+        )
+
+
+class ModelCalled(Event, kw_only=True, frozen=True):
+    """One request to a provider. A retry is another."""
+
+    purpose: str
+    model: str
+    usage: Usage
+    duration_ms: int
+    # Why it gave nothing usable.
+    failure: str | None = None
+
+
+class BudgetSpent(Event, kw_only=True, frozen=True):
+    budget: int
+
+
 # Repair and rules.
 
 RepairStatus = Literal[
@@ -169,6 +243,7 @@ class RepairFinished(Event, kw_only=True, frozen=True):
     attempt: int = 1
     rule_id: str | None = None
     reason: str | None = None
+    usage: Usage = Usage()
 
 
 class RuleAdded(Event, kw_only=True, frozen=True):
@@ -220,12 +295,14 @@ Journaled = (
     TurnScored
     | RulesRead
     | OutcomeScored
-    | SessionEnded
+    | SessionClosed
     | EntrySkipped
     | FindingHeld
     | NoticeRaised
     | NoticeRecurred
     | NoticeResolved
+    | ModelCalled
+    | BudgetSpent
     | RepairRequested
     | RepairFinished
     | RuleAdded

@@ -15,6 +15,7 @@ ARGUMENT_VALIDITY = "argument_validity"
 REPLY_HEALTH = "reply_health"
 EXECUTION = "execution"
 OUTCOME = "outcome_correct"
+HARNESS = "harness"
 
 # These pass or fail, and speak through their findings. The trajectory gate leaves them alone.
 PASS_FAIL_METRICS = frozenset({TOOL_USE, ARGUMENT_VALIDITY, REPLY_HEALTH, EXECUTION, OUTCOME})
@@ -39,9 +40,13 @@ class Condition(StrEnum):
     FAILED = "failed"
     STALL = "stall"
     REGRESSION = "regression"
+    # The harness's own trouble, which needs a person.
+    STORM = "storm"
+    REPAIR_FAILING = "repair_failing"
 
 
 TRAJECTORY = (Condition.STALL, Condition.REGRESSION)
+_FOR_A_PERSON = (Condition.STORM, Condition.REPAIR_FAILING)
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):
@@ -66,6 +71,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
 
     @property
     def severity(self) -> Severity:
+        if self.condition in _FOR_A_PERSON:
+            return "needs_human"
         return "breach" if self.hard else "trend"
 
     @property
@@ -104,7 +111,9 @@ _SUMMARIES = {
     Condition.IDENTIFIER: "A call to {tool} has an identifier{where} that the session never gave.",
     Condition.EMPTY: "The agent ended its turn with an empty reply.",
     Condition.EXCEPTION: "The turn ended in an exception{detail}.",
-    Condition.FAILED: "The outcome was a failure.",
+    Condition.FAILED: "{metric} failed.",
+    Condition.STORM: "Many different notices were raised at once. Look for one common cause.",
+    Condition.REPAIR_FAILING: "Repairs keep failing. The `repair_finished` events give the causes.",
     Condition.STALL: "{metric} stays below its target and is not climbing.",
     Condition.REGRESSION: "{metric} fell by more than its noise explains.",
 }

@@ -73,15 +73,36 @@ class Noise:
 
 
 def decide(
-    series: Sequence[float], score: float, noise: Noise, settings: GateSettings
+    series: Sequence[float],
+    score: float,
+    noise: Noise,
+    settings: GateSettings,
+    comparable: int | None = None,
 ) -> Condition | None:
-    """Takes the next score. `noise` is as it stood before it, so a fall does not excuse itself."""
+    """Takes the next score. `noise` is as it stood before it, so a fall does not excuse itself.
+
+    Only the last `comparable` scores of the series are on the same request as this one.
+    """
     scores = [*series, score][-settings.memory :]
     if noise.after(score, None).pass_or_fail:
         return None
-    if _regressed(scores, noise.sigma, settings):
+    if _regressed(
+        scores if comparable is None else scores[-comparable - 1 :], noise.sigma, settings
+    ):
         return Condition.REGRESSION
     return Condition.STALL if _stalled(scores, noise.sigma, settings) else None
+
+
+def last_look(series: Sequence[float], noise: Noise, settings: GateSettings) -> Condition | None:
+    """For a session that has ended, and so will climb no further: did it end below the target?"""
+    if not series or noise.pass_or_fail or series[-1] >= settings.target:
+        return None
+    return Condition.STALL if _is_low(series, noise.sigma, settings) else None
+
+
+def _is_low(scores: Sequence[float], sigma: float, settings: GateSettings) -> bool:
+    recent = scores[-settings.window :]
+    return fmean(recent) + _LEVEL_Z * sigma / math.sqrt(len(recent)) < settings.target
 
 
 def _regressed(scores: list[float], sigma: float, settings: GateSettings) -> bool:
@@ -95,10 +116,7 @@ def _regressed(scores: list[float], sigma: float, settings: GateSettings) -> boo
 
 
 def _stalled(scores: list[float], sigma: float, settings: GateSettings) -> bool:
-    if len(scores) < settings.window:
-        return False
-    level = fmean(scores[-settings.window :])
-    if level + _LEVEL_Z * sigma / math.sqrt(settings.window) >= settings.target:
+    if len(scores) < settings.window or not _is_low(scores, sigma, settings):
         return False
     middle = (len(scores) - 1) / 2
     spread = sum((turn - middle) ** 2 for turn in range(len(scores)))

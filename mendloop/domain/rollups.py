@@ -6,6 +6,7 @@ from statistics import fmean, pstdev
 
 from mendloop.domain.events import WHOLE_TURN, TurnScored
 from mendloop.domain.findings import Condition, Finding
+from mendloop.domain.ladder import TASK_COMPLETION
 
 RELIABILITY = "agent_reliability"
 CONSISTENCY = "agent_consistency"
@@ -16,14 +17,18 @@ _RISK_OF_HARD_FINDING = 0.5
 _RISK_OF_SOFT_FINDING = 0.2
 _RISK_OF_OUTAGE = 0.05
 _RISK_OF_STEP = 0.01
+_RISK_OF_ACTION = 0.1
+_RISK_OF_PUSHBACK = 0.1
+# Of a turn that the judge scored 0.
+_RISK_OF_WORST_SCORE = 0.8
 
 
 def session_score(metric: str, turns: Sequence[TurnScored]) -> float | None:
     """The worst case, the steadiness, or the mean of any one metric. None with no evidence."""
     if metric not in (RELIABILITY, CONSISTENCY):
-        values = [turn.scores[metric] for turn in turns if metric in turn.scores]
+        values = [turn.all_scores[metric] for turn in turns if metric in turn.all_scores]
         return round(fmean(values), 4) if values else None
-    worst = [min(t.scores.values()) for t in turns if t.scores and WHOLE_TURN not in t.unscored]
+    worst = [min(t.all_scores.values()) for t in turns if t.scores and WHOLE_TURN not in t.unscored]
     if not worst:
         return None
     # Scores lie in 0..1, so their standard deviation is at most a half.
@@ -37,9 +42,14 @@ def risk(turns: Sequence[TurnScored], outcome: float | None = None) -> float:
     chances = {finding.signature: 0.0 for turn in turns for finding in turn.findings}
     for finding in (finding for turn in turns for finding in turn.findings):
         chances[finding.signature] = max(chances[finding.signature], _risk_of(finding))
-    steps = sum(turn.steps for turn in turns)
-    clean = math.prod(1 - chance for chance in chances.values()) * (1 - _RISK_OF_STEP) ** steps
-    return round(1 - clean, 4)
+    clean = math.prod(1 - chance for chance in chances.values())
+    for turn in turns:
+        clean *= (1 - _RISK_OF_STEP) ** turn.steps * (1 - _RISK_OF_ACTION) ** turn.actions
+        clean *= (1 - _RISK_OF_PUSHBACK) ** turn.pushback
+    worst = min(
+        (t.scores[TASK_COMPLETION] for t in turns if TASK_COMPLETION in t.scores), default=1
+    )
+    return round(1 - clean * (1 - _RISK_OF_WORST_SCORE * (1 - worst)), 6)
 
 
 def _risk_of(finding: Finding) -> float:

@@ -1,6 +1,7 @@
 """A trace: what was said and done in one turn. It is content, and never enters the journal."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
@@ -49,6 +50,7 @@ class Trace(Struct, omit_defaults=True):
     exception: Raised | None = None
     end_state: Any = None
     replay_input: Any = None
+    ended_at: datetime | None = None
     # Text or steps were removed to fit the size limit.
     cut: bool = False
     # The agent saw something that the trace does not hold, such as an image.

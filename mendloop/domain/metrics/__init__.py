@@ -14,7 +14,7 @@ from mendloop.domain.findings import (
 from mendloop.domain.limits import MAX_FINDINGS
 from mendloop.domain.metrics import arguments, calls, replies
 from mendloop.domain.metrics.record import Past, TurnRecord
-from mendloop.domain.metrics.tool_kinds import Declared
+from mendloop.domain.metrics.tool_kinds import CHANGING, Declared
 from mendloop.domain.text import safe_name
 
 __all__ = ["Assessment", "Declared", "Past", "TurnRecord", "assess"]
@@ -24,6 +24,9 @@ __all__ = ["Assessment", "Declared", "Past", "TurnRecord", "assess"]
 class Assessment:
     scores: dict[str, float]
     findings: tuple[Finding, ...]
+    # Not faults, and yet each makes a failure likelier.
+    actions: int
+    pushback: bool
 
 
 def assess(turn: TurnRecord, past: Past, declared: Declared) -> Assessment:
@@ -46,7 +49,11 @@ def assess(turn: TurnRecord, past: Past, declared: Declared) -> Assessment:
             flaw = replies.check(turn, past)
             scores[REPLY_HEALTH] = 0.0 if flaw else 1.0
             findings += [flaw] if flaw else []
-    return Assessment(scores, _bounded(findings))
+    actions = sum(
+        call.succeeded and declared.kind_of(call.name, turn.tools.get(call.name)) in CHANGING
+        for call in (entry.call for entry in turn.calls)
+    )
+    return Assessment(scores, _bounded(findings), actions, replies.met_pushback(turn, past))
 
 
 def _clean_share(total: int, findings: Sequence[Finding]) -> float:

@@ -15,6 +15,7 @@ from referencing import Registry
 from mendloop.domain.findings import ARGUMENT_VALIDITY, Condition, Finding
 from mendloop.domain.metrics.record import Call, Past, TurnRecord, leaves, squeeze
 from mendloop.domain.metrics.tool_errors import error_kind
+from mendloop.domain.secrets import MARK
 from mendloop.domain.text import safe_parameter, words
 
 _MAX_NAMED = 5
@@ -52,7 +53,8 @@ def _broken_schema(entry: Call, turn: TurnRecord) -> Finding | None:
     elif spec and spec.parameters:
         errors = _violations(spec.parameters, call.arguments)
         # Cutting changes values, and removes keys only where there are hundreds.
-        if errors := [e for e in errors if not turn.trace.cut or e.validator == "required"]:
+        errors = [e for e in errors if not turn.trace.cut or e.validator == "required"]
+        if errors := [e for e in errors if not _is_redacted(e.instance)]:
             detail = _DETAILS.get(str(errors[0].validator), "out_of_range")
             named = _at_fault(errors, spec.parameters, call.arguments)
     if detail is None:
@@ -61,6 +63,10 @@ def _broken_schema(entry: Call, turn: TurnRecord) -> Finding | None:
     return Finding(
         Condition.SCHEMA, ARGUMENT_VALIDITY, tool, entry.step, True, detail, tuple(named)
     )
+
+
+def _is_redacted(value: object) -> bool:
+    return isinstance(value, str) and MARK in value
 
 
 _DETAILS = {
@@ -133,7 +139,7 @@ def _identifiers(arguments: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for parameter, argument in arguments.items():
         for field, value in leaves(argument, parameter):
             parts = words(field)
-            if type(value) not in (str, int) or not _SELF_MADE.isdisjoint(parts):
+            if type(value) not in (str, int) or _is_redacted(value) or _SELF_MADE & set(parts):
                 continue
             named_so = bool(parts) and parts[-1] in _IDENTIFYING
             if (_IDENTIFIER if named_so else _IDENTIFIER_ANYWHERE).fullmatch(str(value)):

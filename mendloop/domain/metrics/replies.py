@@ -15,6 +15,15 @@ _ECHOED_CHARS = 120
 _LONGEST_PHRASE = 400
 _LETTER = re.compile(r"[^\W\d_]")
 
+_PUSHBACK = re.compile(
+    r"(?:that|this|it)(?:'s| is) (?:not (?:right|correct|what)|wrong|incorrect)|not what i "
+    r"|i (?:already|just) (?:told|said|gave|asked)|(?:as|like) i (?:said|mentioned)"
+    r"|i did(?:n't| not) (?:ask|say|want)|still (?:not|no|can't|cannot|doesn't|isn't)"
+    r"|(?:didn't|doesn't|did not|does not) (?:work|help)"
+    r"|you (?:misunderstood|made a mistake|forgot|missed)|are you sure",
+    re.IGNORECASE,
+)
+
 
 def check(turn: TurnRecord, past: Past) -> Finding | None:
     reply, step = _plain(turn.reply), len(turn.trace.steps)
@@ -38,6 +47,11 @@ def check(turn: TurnRecord, past: Past) -> Finding | None:
     ):
         return Finding(Condition.LOOP, REPLY_HEALTH, step=step, hard=True, detail="across_turns")
     return None
+
+
+def met_pushback(turn: TurnRecord, past: Past) -> bool:
+    """Whether the user opens this turn by objecting. A first message can only be a complaint."""
+    return bool(past.turns and _PUSHBACK.search(turn.request[:2_000].replace("\u2019", "'")))
 
 
 def _plain(text: str | None) -> str:

@@ -19,6 +19,9 @@ class Kind(Enum):
     UNKNOWN = auto()
 
 
+CHANGING = (Kind.ACTS, Kind.SETS, Kind.UNDOES)
+
+
 _VERBS = {
     verb: kind
     for kind, verbs in {
@@ -74,6 +77,9 @@ class Declared:
 @lru_cache(maxsize=4_096)
 def _guess(name: str) -> Kind:
     parts = words(name.rpartition("__")[2])
+    if {"human", "handoff"} & set(parts):
+        # A hand-off moves the conversation, and nothing in the world.
+        return Kind.UNKNOWN
     verbs = [word for word in parts if word in _VERBS]
     if not verbs:
         return Kind.READS if parts and parts[-1] in _LOOKUP_NOUNS else Kind.UNKNOWN

@@ -1,15 +1,41 @@
 """Every setting. Each is a `HarnessConfig` field and a `HARNESS_*` variable."""
 
 import json
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator
+from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from mendloop.domain.gate import GateSettings
 from mendloop.domain.limits import MAX_ID_CHARS, MAX_LABEL_CHARS, MAX_LABELS
+
+_HTTP = r"^https?://\S+$"
+
+
+class SetupError(ValueError):
+    """A setting names something that is not there: an extra, a key, a function or a program."""
+
+
+def load_function(path: str, setting: str) -> Callable[..., Any]:
+    """Imports `module:name`. The working directory is searched last, as it is a user's own."""
+    module, _, name = path.partition(":")
+    if not module or not name:
+        raise SetupError(f"{setting}: write {path!r} as module:function")
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        function = attrgetter(name)(import_module(module))
+    except Exception as error:
+        raise SetupError(f"{setting}: cannot load {path!r} ({error!r})") from error
+    if not callable(function):
+        raise SetupError(f"{setting}: {path!r} is not a function")
+    return cast(Callable[..., Any], function)
 
 
 def _split_names(value: Any) -> Any:
@@ -34,6 +60,8 @@ def _split_pairs(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_names)]
 Label = Annotated[str, StringConstraints(max_length=MAX_LABEL_CHARS)]
 Labels = Annotated[dict[Label, Label], NoDecode, BeforeValidator(_split_pairs)]
+MetricName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$")]
+Rubric = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2_000)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86_400)]
 
@@ -78,8 +106,38 @@ class HarnessConfig(BaseSettings):
     gate_drop: float = Field(0.15, gt=0, le=1)
     gate_recurrence: int = Field(3, ge=1, le=20)
     notice_cooldown_s: Seconds = 3_600
+    storm_notices: int = Field(20, ge=2)
+
+    # Users' own code, as `module:name`
+    metrics: Names = ()
+    metric_timeout_s: Seconds = 30
+    redactor: str | None = None
+    redact_secrets: bool = True
+
+    # Models
+    judge_model: str | None = None
+    judge_base_url: str | None = Field(None, repr=False, pattern=_HTTP)
+    judge_api_key: SecretStr | None = None
+    judge_sample_rate: Share = 1.0
+    judge_context_tokens: int = Field(12_000, ge=500)
+    judge_tier3: bool = False
+    rubrics: dict[MetricName, Rubric] = Field(default_factory=dict, max_length=20)
+    repair_model: str | None = None
+    repair_base_url: str | None = Field(None, repr=False, pattern=_HTTP)
+    repair_api_key: SecretStr | None = None
+    model_timeout_s: Seconds = 30
+    model_retries: int = Field(2, ge=0, le=10)
+    model_concurrency: int = Field(128, ge=1, le=2_000)
+    daily_token_budget: int | None = Field(None, ge=0)
+    pandaprobe_binary: str | None = None
+    pandaprobe_timeout_s: Seconds = 150
 
     # Repair and rules
+    domain_policy: str = Field("", max_length=50_000, repr=False)
+    repair_max_turns: int = Field(6, ge=1, le=50)
+    repair_max_tokens: int = Field(60_000, ge=4_000)
+    repair_timeout_s: Seconds = 90
+    repair_retry_s: Seconds = 60
     repair: Literal["managed", "agent"] = "managed"
     max_active_rules: int = Field(50, ge=1, le=10_000)
     context_top_k: int = Field(8, ge=0, le=100)

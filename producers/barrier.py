@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from mendloop.domain.events import Alarm, RepairFinished, RepairRequested
+from mendloop.domain.events import Alarm, RepairFinished, RepairRequested, Result, Usage
 from mendloop.logs import describe
 from mendloop.producers.publisher import Publisher
 from mendloop.producers.results import NoticeRef, Repair, Report, SettleResult
@@ -54,7 +54,7 @@ class Barrier:
             return replace(result, error=cause)
         return result
 
-    async def _results(self, session: str) -> list[history.Result]:
+    async def _results(self, session: str) -> list[Result]:
         unsent = self._publisher.unsent(session)
         await self._publisher.sent(unsent)
         progress = await markers.progress(self._store, session)
@@ -77,7 +77,8 @@ class Barrier:
                 # The rule was written for an earlier turn, and this one added nothing.
                 earlier = state.status == "candidate_added" and notice_id not in fresh
                 status = "already_covered" if earlier else state.status
-                found.append(Repair(status, notice_id, state.rule_id, state.reason))
+                usage = state.usage if notice_id in fresh else Usage()
+                found.append(Repair(status, notice_id, state.rule_id, state.reason, usage))
         return tuple(found)
 
     async def _repair(self, notice_id: str) -> RepairFinished | None:

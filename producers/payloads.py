@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from mendloop.domain import codec
 from mendloop.domain.events import WHOLE_TURN, TurnEnded
 from mendloop.domain.limits import (
@@ -18,6 +20,7 @@ from mendloop.domain.traces import Raised, Trace
 from mendloop.producers import snapshots
 from mendloop.producers.fitting import fit
 from mendloop.producers.messages import read_messages, read_tools
+from mendloop.producers.redaction import Redaction
 from mendloop.producers.sessions import MalformedError
 from mendloop.store.inbound import Entry
 
@@ -54,14 +57,17 @@ class Capture:
     def size(self) -> int:
         return sum(map(len, self.parts.values()))
 
-    def entry(self, labels: Mapping[str, str], max_bytes: int) -> Entry:
+    def entry(self, labels: Mapping[str, str], max_bytes: int, redaction: Redaction) -> Entry:
         """A bad field costs only itself. With no readable messages, the turn goes unscored."""
         trace = self._read("messages", read_messages) or Trace()
         trace.tools = self._read("tools", read_tools) or []
         trace.exception = self._read("exception", _exception)
-        trace = fit(trace, max_bytes)
         trace.end_state = self._read("end_state")
         trace.replay_input = self._read("replay_input")
+        trace.ended_at = self.time
+        content = (
+            None if WHOLE_TURN in self.problems else self._content(trace, max_bytes, redaction)
+        )
         event = TurnEnded(
             id=self.id,
             time=self.time,
@@ -71,7 +77,20 @@ class Capture:
             turn_index=self._read("turn_index", _turn_index),
             unscored=self.problems,
         )
-        return Entry(event, None if WHOLE_TURN in self.problems else codec.encode(trace))
+        return Entry(event, content)
+
+    def _content(self, trace: Trace, max_bytes: int, redaction: Redaction) -> bytes | None:
+        try:
+            # Before cutting, which could leave half a secret that no pattern matches.
+            trace = redaction.trace(trace)
+        except Exception as error:
+            # Text that could not be redacted stays in this process.
+            self.problems[WHOLE_TURN] = f"the redactor raised {type(error).__name__}"
+            return None
+        fitted = fit(replace(trace, end_state=None, replay_input=None), max_bytes)
+        return codec.encode(
+            replace(fitted, end_state=trace.end_state, replay_input=trace.replay_input)
+        )
 
     def _read(self, name: str, reader: Any = lambda value: value) -> Any:
         if name not in self.parts:

@@ -3,22 +3,26 @@
 Every method is for any thread, returns at once, and never raises.
 """
 
+import asyncio
 import os
 import socket
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from mendloop.config import HarnessConfig
-from mendloop.domain.events import Inbound, OutcomeReported, RulesRead, SessionEnded
+from mendloop.domain.events import WHOLE_TURN, Inbound, OutcomeReported, RulesRead, SessionEnded
 from mendloop.domain.findings import OUTCOME
 from mendloop.domain.ids import session_scoped_id
 from mendloop.logs import describe, get_logger
 from mendloop.producers import sessions, snapshots
 from mendloop.producers.payloads import KNOWN_FIELDS, Capture, as_score
 from mendloop.producers.publisher import Item, Publisher
+from mendloop.producers.redaction import Redaction, Redactor
 from mendloop.producers.sessions import MalformedError
+from mendloop.producers.threads import Threads
 from mendloop.producers.verifier import Question, Verification, Verifier
 from mendloop.store import clock, inbound
 from mendloop.store.client import Store
@@ -26,11 +30,22 @@ from mendloop.store.inbound import Entry
 
 log = get_logger(__name__)
 
+_HOOK_CONCURRENCY = 4
+
 NO_SESSION = "there is no session: pass session_id, or use `with mendloop.session(...)`"
 
 
 class Producer:
-    def __init__(self, store: Store, config: HarnessConfig, verifier: Verifier | None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        config: HarnessConfig,
+        verifier: Verifier | None,
+        redactor: Redactor | None,
+    ) -> None:
+        self._redaction = Redaction(built_in=config.redact_secrets, hook=redactor)
+        self._threads = Threads()
+        self._hook_slots = asyncio.Semaphore(_HOOK_CONCURRENCY)
         self._config = config
         self.publisher = Publisher(store, config.max_queued_bytes)
         self._verification = verifier and Verification(verifier, config.verifier_timeout_s)
@@ -47,8 +62,9 @@ class Producer:
             capture = Capture(trace_id, session, clock.now())
             capture.take(payload)
             item = Item(session, capture.size, partial(self._build, capture))
-            if self._verification:
-                item.prepare = self._verifying(self._verification, capture, payload)
+            question = _question(capture, payload) if self._verification else None
+            if question or self._redaction.hook:
+                item.prepare = partial(self._prepare, item, capture, question)
             self.publisher.submit(item)
             if not self._warned_of_fields and (unknown := payload.keys() - KNOWN_FIELDS):
                 self._warned_of_fields = True
@@ -74,10 +90,9 @@ class Producer:
             identity = _event_id(inbound.END_ID, session, event_id)
             self._say(SessionEnded(id=identity, time=clock.now(), session=session))
 
-    async def close(self) -> None:
-        await self.publisher.close()
-        if self._verification:
-            self._verification.close()
+    async def redacted(self, value: Any) -> Any:
+        """For content that comes by another way than a turn. Runs on the background loop."""
+        return await self._threads.run(partial(self._redaction.value, value))
 
     def _session(self, explicit: object) -> str:
         if session := sessions.resolve(explicit, self._config.session_id):
@@ -87,18 +102,22 @@ class Producer:
     def _say(self, event: Inbound) -> None:
         self.publisher.submit(Item(event.session, 0, partial(Entry, event)))
 
-    @staticmethod
-    def _verifying(
-        verification: Verification, capture: Capture, payload: Mapping[str, Any]
-    ) -> Callable[[], Any]:
-        end_state = payload.get("end_state")
-        if "end_state" in capture.parts:
-            end_state = snapshots.detached(end_state)
-        question = Question.from_here({} if end_state is None else end_state)
-        return partial(verification.score, capture, question)
+    async def _prepare(self, item: Item, capture: Capture, question: Question | None) -> None:
+        """Runs the user's code, which must hold up neither the loop nor another session."""
+        if self._verification and question:
+            await self._verification.score(capture, question)
+        if self._redaction.hook is None:
+            return
+        async with self._hook_slots:
+            try:
+                async with asyncio.timeout(self._config.metric_timeout_s):
+                    copy = replace(capture, problems=dict(capture.problems))
+                    item.entry = await self._threads.run(partial(self._build, copy))
+            except Exception as error:
+                capture.problems[WHOLE_TURN] = f"the redactor failed ({type(error).__name__})"
 
     def _build(self, capture: Capture) -> Entry:
-        entry = capture.entry(self._labels, self._config.max_turn_bytes)
+        entry = capture.entry(self._labels, self._config.max_turn_bytes, self._redaction)
         if problems := [why for name, why in capture.problems.items() if name != OUTCOME]:
             self.publisher.count(
                 "malformed", "a turn is malformed", session=capture.session, problems=problems
@@ -112,6 +131,13 @@ class Producer:
         except Exception as error:
             reason = str(error) if isinstance(error, MalformedError) else describe(error)
             self.publisher.count("malformed", f"refused a malformed {what}", reason=reason)
+
+
+def _question(capture: Capture, payload: Mapping[str, Any]) -> Question:
+    end_state = payload.get("end_state")
+    if "end_state" in capture.parts:
+        end_state = snapshots.detached(end_state)
+    return Question.from_here({} if end_state is None else end_state)
 
 
 def _event_id(kind: str, session: str, given: object) -> str:

@@ -40,7 +40,7 @@ class BadRecord:
 
 def read_records(path: Path) -> Iterator[Record | BadRecord]:
     try:
-        with _open(path) as file:
+        with open_text(path) as file:
             lines = _numbered(file)
             head = list(islice(lines, _PROBED_LINES))
             if _is_json_lines([line for _, line in head]):
@@ -52,7 +52,7 @@ def read_records(path: Path) -> Iterator[Record | BadRecord]:
         yield BadRecord("", getattr(error, "strerror", None) or str(error))
 
 
-def _open(path: Path) -> TextIO:
+def open_text(path: Path) -> TextIO:
     file = path.open("rb")
     start = file.peek(4)[:4]
     encoding = next((name for bom, name in _BOMS if start.startswith(bom)), None)

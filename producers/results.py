@@ -1,8 +1,8 @@
 """What `settle()` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from mendloop.domain.events import WHOLE_TURN, RepairStatus, TurnScored
+from mendloop.domain.events import WHOLE_TURN, RepairStatus, TurnScored, Usage
 from mendloop.domain.findings import Finding, Severity
 
 
@@ -30,9 +30,9 @@ class Report:
             turn.session,
             turn.trace_id,
             turn.turn,
-            turn.scores,
+            turn.all_scores,
             turn.findings,
-            turn.unscored,
+            turn.all_unscored,
             bool(turn.alarms),
         )
 
@@ -53,6 +53,8 @@ class Repair:
     notice_id: str
     rule_id: str | None = None
     reason: str | None = None
+    # Of the one episode that every session in the notice shares.
+    usage: Usage = field(default_factory=Usage)
 
 
 @dataclass(frozen=True, slots=True)

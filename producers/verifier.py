@@ -3,10 +3,8 @@
 import asyncio
 import contextvars
 import inspect
-import queue
-import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +13,7 @@ from typing import Any
 from mendloop.domain.findings import OUTCOME
 from mendloop.logs import describe, get_logger
 from mendloop.producers.payloads import Capture, as_score
+from mendloop.producers.threads import Threads
 
 log = get_logger(__name__)
 
@@ -22,8 +21,6 @@ Verdict = float | bool | None
 Verifier = Callable[[str, Any], Verdict | Awaitable[Verdict]]
 
 _CONCURRENCY = 32
-# Threads stuck in a verifier are abandoned, and this many may be at once.
-_MAX_THREADS = 256
 _LOOP_PATIENCE_S = 0.25
 
 
@@ -49,7 +46,7 @@ class Verification:
         self._verifier = verifier
         self._timeout_s = timeout_s
         self._slots = asyncio.Semaphore(_CONCURRENCY)
-        self._threads = _Threads()
+        self._threads = Threads()
 
     async def score(self, capture: Capture, question: Question) -> None:
         """Adds the outcome to the turn, or the reason why there is none."""
@@ -88,9 +85,6 @@ class Verification:
         answer = self._verifier(session, question.end_state)
         return await answer if inspect.isawaitable(answer) else answer
 
-    def close(self) -> None:
-        self._threads.close()
-
 
 async def _on_loop(
     loop: asyncio.AbstractEventLoop, answer: Awaitable[Verdict], context: contextvars.Context
@@ -128,41 +122,3 @@ async def _on_loop(
         for task in tasks:
             with suppress(RuntimeError):
                 loop.call_soon_threadsafe(task.cancel)
-
-
-class _Threads:
-    """Daemon threads. A standard pool would hang the exit on a stuck verifier, and refuse the
-    turns that are flushed at exit.
-    """
-
-    def __init__(self) -> None:
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = (
-            queue.SimpleQueue()
-        )
-        self._idle = threading.Semaphore(0)
-        self._count = 0
-
-    async def run(self, call: Callable[[], Any]) -> Any:
-        if not self._idle.acquire(blocking=False) and self._count < _MAX_THREADS:
-            threading.Thread(target=self._serve, name="mendloop-verifier", daemon=True).start()
-            self._count += 1
-        future: Future[Any] = Future()
-        self._calls.put((call, future))
-        return await asyncio.wrap_future(future)
-
-    def _serve(self) -> None:
-        while job := self._calls.get():
-            call, future = job
-            with suppress(InvalidStateError):
-                try:
-                    if not future.cancelled():
-                        future.set_result(call())
-                except BaseException as error:
-                    # Raised as it is, `SystemExit` or a cancellation would stop our own loop.
-                    fit = isinstance(error, Exception) and not isinstance(error, StopIteration)
-                    future.set_exception(error if fit else RuntimeError(describe(error)))
-            self._idle.release()
-
-    def close(self) -> None:
-        for _ in range(self._count):
-            self._calls.put(None)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from mendloop.domain.events import Event
-from mendloop.projections import evalset, history, mailbox, noise, recent, repairs, rules
+from mendloop.projections import evalset, history, mailbox, noise, recent, repairs, rules, spend
 from mendloop.projections.access import ViewWriter
 
 # A view's keys start with its name.
@@ -14,6 +14,7 @@ FOLDS: dict[str, Callable[[Event, bytes, ViewWriter], None]] = {
     "history": history.fold,
     "noise": noise.fold,
     "evalset": evalset.fold,
+    "spend": spend.fold,
     "recent": recent.fold,
 }
 

@@ -6,13 +6,13 @@ The gate reads its trajectories from it, and `settle()` its reports.
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+from msgspec.structs import replace
+
 from mendloop.domain import codec
-from mendloop.domain.events import Alarm, Event, OutcomeScored, SessionEnded, TurnScored
+from mendloop.domain.events import Alarm, Event, OutcomeScored, Result, SessionClosed, TurnScored
 from mendloop.domain.ids import session_digest, session_digest_in
 from mendloop.domain.limits import SESSION_TURNS_KEPT
 from mendloop.projections.access import Read, Views, ViewWriter
-
-Result = TurnScored | OutcomeScored | SessionEnded
 
 # Enough to reach a session's last turn, past the outcomes and the end that may follow it.
 TAIL = 8
@@ -50,7 +50,10 @@ async def of_session(views: Views, session: str) -> list[Result]:
 async def of_trace(views: Views, trace_id: str) -> TurnScored | None:
     (bodies,) = await views.read(("ZRANGE", f"history:{session_digest_in(trace_id)}", 0, -1))
     mentions = _decoded([body for body in bodies if trace_id.encode() in body])
-    return next((turn for turn in turns(mentions) if turn.trace_id == trace_id), None)
+    turn = next((turn for turn in turns(mentions) if turn.trace_id == trace_id), None)
+    # A session's last turn may have been reviewed later, when the session ended.
+    review = next((result.review for result in mentions if result.review), None)
+    return turn and replace(turn, review=review)
 
 
 async def since(views: Views, session: str, after: int, until: int) -> list[Result]:
@@ -72,13 +75,13 @@ def turns(results: Sequence[Result]) -> list[TurnScored]:
 
 
 def alarms(results: Sequence[Result]) -> list[Alarm]:
-    return [a for result in results if not isinstance(result, SessionEnded) for a in result.alarms]
+    return [alarm for result in results for alarm in result.alarms]
 
 
 def outcome(results: Sequence[Result]) -> float | None:
     """The outcome reported since the session's last turn."""
     for result in reversed(results):
-        if not isinstance(result, SessionEnded):
+        if not isinstance(result, SessionClosed):
             return result.outcome if isinstance(result, OutcomeScored) else None
     return None
 
@@ -87,7 +90,7 @@ def open_run(results: Sequence[Result]) -> list[TurnScored]:
     """The turns since the session last opened."""
     run: list[TurnScored] = []
     for result in results:
-        if isinstance(result, SessionEnded):
+        if isinstance(result, SessionClosed):
             run = []
         elif isinstance(result, TurnScored):
             run = [result] if result.turn == 1 else [*run, result]

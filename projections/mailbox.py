@@ -24,6 +24,8 @@ _PENDING = "mailbox:pending"
 _SIGNATURES = "mailbox:signatures"
 _HELD = "mailbox:held"
 _PINNED = "mailbox:pinned"
+_RATE = "mailbox:rate"
+_PERIOD_S = 150
 
 _sighting = msgspec.json.Decoder(Sighting)
 
@@ -44,6 +46,7 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
             view.set(_HELD, event.finding.signature, None)
             view.set(_SIGNATURES, event.finding.signature, event.notice_id)
             view.set(_key(event.notice_id), "raised", body)
+            view.increment(_RATE, _period(event.time))
             _grade(view, event.notice_id, event.severity, event.time)
             for sighting in event.sightings:
                 _count(view, event.notice_id, sighting.session, sighting.time)
@@ -58,6 +61,16 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
         case NoticeResolved():
             view.set(_key(event.notice_id), "resolved", body)
             view.unrank(_PENDING, event.notice_id)
+
+
+def _period(time: datetime, back: int = 0) -> str:
+    return str(int(time.timestamp()) // _PERIOD_S - back)
+
+
+async def raised_lately(step: Guarded, now: datetime) -> int:
+    """How many notices were raised in about the last five minutes."""
+    counts = await step.get(_RATE, *(_period(now, back) for back in range(3)))
+    return sum(int(count or 0) for count in counts)
 
 
 def _milliseconds(time: datetime) -> int:

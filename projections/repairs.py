@@ -7,7 +7,10 @@ from mendloop.domain import codec
 from mendloop.domain.events import Event, RepairFinished, RepairRequested
 from mendloop.projections.access import Guarded, Views, ViewWriter
 
+FAILURES = ("failed", "timed_out")
+
 _KEY = "repairs:latest"
+_STREAK = "repairs:streak"
 
 State = RepairRequested | RepairFinished
 
@@ -15,6 +18,15 @@ State = RepairRequested | RepairFinished
 def fold(event: Event, body: bytes, view: ViewWriter) -> None:
     if isinstance(event, State):
         view.set(_KEY, event.notice_id, body)
+    if isinstance(event, RepairFinished):
+        if event.status in FAILURES:
+            view.increment(_STREAK, "failures")
+        else:
+            view.set(_STREAK, "failures", None)
+
+
+async def failures_in_a_row(step: Guarded) -> int:
+    return int((await step.get(_STREAK, "failures"))[0] or 0)
 
 
 def _decoded(body: bytes | None) -> State | None:

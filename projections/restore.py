@@ -1,7 +1,7 @@
 """After a backup's import: the views, and the sessions' and repairs' places in the pipeline."""
 
 from mendloop.domain import codec
-from mendloop.domain.events import SessionEnded, SessionEvent, TurnScored
+from mendloop.domain.events import SessionClosed, SessionEvent, TurnScored
 from mendloop.projections import repairs
 from mendloop.projections.access import Views
 from mendloop.projections.rebuild import rebuild
@@ -34,7 +34,7 @@ async def _restore_sessions(store: Store) -> None:
             # What the gate journals is either the inbound event itself, or is caused by it.
             published = event.cause or event.id
             pipeline.set(keys.seen(published), event.position, pxat=expires_at)
-            if isinstance(event, TurnScored | SessionEnded):
+            if isinstance(event, TurnScored | SessionClosed):
                 pipeline.zadd(keys.order(event.session), {published: event.position})
             last[event.session] = event, expires_at
         for session, (event, expires_at) in last.items():

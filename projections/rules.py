@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from mendloop.domain import codec
 from mendloop.domain.events import Event, RuleAdded, RuleRetired, RulesRead
+from mendloop.domain.likeness import nearly_same
 from mendloop.domain.rules import Rule, fingerprint
 from mendloop.domain.search import Index
 from mendloop.projections.access import Guarded, Views, ViewWriter
@@ -57,6 +58,13 @@ class Book:
         wanted = fingerprint(text)
         matches = [rule for rule in self.by_id.values() if fingerprint(rule.rule) == wanted]
         return max(matches, key=lambda rule: rule.live, default=None)
+
+    def like(self, text: str) -> Rule | None:
+        """The same, allowing for small differences in wording."""
+        matches = [rule for rule in self.by_id.values() if nearly_same(rule.rule, text)]
+        return max(
+            [*filter(None, [self.same_as(text)]), *matches], key=lambda r: r.live, default=None
+        )
 
 
 class Shelf:

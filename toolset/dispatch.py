@@ -84,12 +84,16 @@ async def _carry_out(operation: Operation, context: Context, arguments: Argument
         raise RefusedError(f"the store did not answer within {seconds:g} s") from None
 
 
+def problems_in(error: ValidationError) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))[:80] or 'arguments'}: {problem['msg']}"
+        for problem in error.errors(include_input=False)[:5]
+    )
+
+
 def _failure(name: object, error: Exception) -> Reply:
     if isinstance(error, ValidationError):
-        message = "; ".join(
-            f"{'.'.join(map(str, problem['loc']))[:80]}: {problem['msg']}"
-            for problem in error.errors(include_input=False)[:5]
-        )
+        message = problems_in(error)
     elif isinstance(error, RefusedError | sessions.MalformedError):
         message = str(error)
     elif is_outage(error):

@@ -55,14 +55,15 @@ async def attach(context: Context, arguments: AttachArguments) -> Reply:
     body = snapshots.snapshot(arguments.replay_input, "replay_input")
     if len(body) > MAX_ATTACHMENT_BYTES:
         raise RefusedError(f"replay_input: is over {MAX_ATTACHMENT_BYTES // 2**20} MiB")
-    snapshots.load(body, "replay_input")
+    value = snapshots.load(body, "replay_input")
+    body = snapshots.snapshot(await context.producer.redacted(value), "replay_input")
 
     async def decide(step: Step) -> Case:
         case = await evalset.case(step, arguments.case_id)
         if case is None:
             raise RefusedError(f"case_id: there is no case {arguments.case_id!r}")
         case = replace(case, replay_content=session_scoped_id("input", case.session_id, case.id))
-        step.commit.content[str(case.replay_content)] = body
+        step.commit.store(str(case.replay_content), body, None)
         step.append(ReplayInputAttached(**stamp(), session=case.session_id, case=case))
         return case
 

@@ -2,10 +2,14 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from mendloop.domain.events import NoticeResolved
-from mendloop.projections import mailbox
+from mendloop.domain.ids import explanation_id
+from mendloop.projections import history, mailbox
 from mendloop.projections.step import Step, transact
 from mendloop.store.clock import stamp
+from mendloop.toolset import traces
 from mendloop.toolset.investigation import UNTRUSTED, shown_trace
 from mendloop.toolset.operation import (
     Arguments,
@@ -81,12 +85,29 @@ class ReadArguments(Arguments):
 async def read(context: Context, arguments: ReadArguments) -> Reply:
     """Read one notice in full, with the traces that it flagged."""
     notice = await find(context, arguments.notice_id)
-    bodies = await context.views.store.content(notice.trace_ids)
-    traces = [
-        {"trace_id": trace_id, "trace": body and shown_trace(body, _DUMP_BYTES)}
+    store = context.views.store
+    bodies = await store.content(notice.trace_ids)
+    flagged = [
+        {
+            "trace_id": trace_id,
+            "trace": body and shown_trace(body, _DUMP_BYTES),
+            "scores": await _scores(context, trace_id),
+            "reasons": await traces.reasons(store, trace_id),
+        }
         for trace_id, body in zip(notice.trace_ids, bodies, strict=True)
     ]
-    return {"notice": _in_full(notice), "dump": {"warning": UNTRUSTED, "traces": traces}}
+    (explanation,) = await store.content([explanation_id(notice.id)])
+    dump = {
+        "warning": UNTRUSTED,
+        "traces": flagged,
+        "repair_explanation": explanation and msgspec.json.decode(explanation),
+    }
+    return {"notice": _in_full(notice), "dump": dump}
+
+
+async def _scores(context: Context, trace_id: str) -> dict[str, float]:
+    turn = await history.of_trace(context.views, trace_id)
+    return turn.all_scores if turn else {}
 
 
 class AckArguments(ReadArguments):

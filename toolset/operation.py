@@ -15,6 +15,7 @@ from mendloop.domain.text import is_printable
 from mendloop.producers.producer import Producer
 from mendloop.projections.access import Views
 from mendloop.projections.rules import Shelf
+from mendloop.toolset.pandaprobe import Platform
 
 Reply = dict[str, Any]
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class Context:
     views: Views
     shelf: Shelf
     producer: Producer
+    platform: Platform | None
     # None for an operator.
     session: str | None = None
 

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import Annotated
 
+from msgspec.structs import replace
 from pydantic import AfterValidator, Field, StringConstraints
 
 from mendloop.domain.events import NoticeRaised, RuleRetired
 from mendloop.domain.limits import MAX_RULE_CHARS, MAX_TAGS
+from mendloop.domain.provenance import Sources
 from mendloop.domain.rules import GLOBAL_SCOPE, TRANSITIONS, Draft, Rule, RuleStatus, tags_of
-from mendloop.projections import mailbox, recent, rules
+from mendloop.projections import mailbox, recent, rules, spend
 from mendloop.projections.rules import Book
 from mendloop.projections.step import Step, transact
-from mendloop.store.clock import stamp
-from mendloop.toolset import authoring
+from mendloop.store.clock import now, stamp
+from mendloop.toolset import authoring, traces
 from mendloop.toolset import mailbox as notices
 from mendloop.toolset.operation import (
     Arguments,
@@ -76,6 +78,11 @@ async def add(context: Context, arguments: AddArguments) -> Reply:
         signature=notice.finding.signature if notice else None,
     )
 
+    sources = await _sources(context, notice)
+    written = ("rule", "rationale", "scope", "tags", "metric")
+    as_given = replace(draft, tags=tuple(arguments.tags or ()), metric=arguments.metric)
+    authoring.screen(as_given, sources, written)
+
     async def decide(step: Step) -> Reply:
         book = await context.shelf.for_step(step)
         if (twin := book.same_as(draft.rule)) and twin.live:
@@ -87,6 +94,19 @@ async def add(context: Context, arguments: AddArguments) -> Reply:
         return {"rule": plain(rule), "duplicate": False}
 
     return await transact(context.views, decide)
+
+
+async def _sources(context: Context, notice: mailbox.Notice | None) -> Sources:
+    """The traces that the author may have copied from. It need not have named its notice."""
+    store = context.views.store
+    known = [notice] if notice else (await mailbox.pending(context.views, _RECENT))[0]
+    found = await traces.up_to(store, context.session) if context.session else []
+    for sample in (sample for each in known for sample in each.samples if sample.trace_id):
+        if notice:
+            found += await traces.up_to(store, sample.session, sample.trace_id)
+        else:
+            found += filter(None, map(traces.readable, await store.content([str(sample.trace_id)])))
+    return Sources(found, context.config.domain_policy)
 
 
 class StatusArguments(Arguments):
@@ -179,6 +199,7 @@ async def reflect(context: Context, arguments: Arguments) -> Reply:
     """Review recent notices beside the live rules and their effect, to merge or retire rules."""
     listed, extent = bounded((await context.shelf.current()).live, LISTED)
     live = context.show(listed)
+    today = await spend.of_day(context.views, now())
     raised = await recent.events(context.views, [NoticeRaised.type_name()], _RECENT)
     ids = [event.notice_id for event in reversed(raised) if isinstance(event, NoticeRaised)]
     return {
@@ -187,6 +208,7 @@ async def reflect(context: Context, arguments: Arguments) -> Reply:
         "candidate_rules": plain([rule for rule in live if rule.status == "candidate"]),
         "recent_validations": [],
         "effectiveness": await _effectiveness(context, live),
+        "spend_today": {**plain(today.usage), "budget_spent": today.budget_spent},
         "truncated": extent["truncated"],
     }
 

@@ -43,6 +43,7 @@ class Commit:
         self._increments: dict[tuple[str, str], int] = defaultdict(int)
         self._pushed: dict[tuple[str, int], list[bytes]] = defaultdict(list)
         self._writes: list[Write] = []
+        self._expiries: dict[str, int] = {}
         self._trims: dict[str, int] = {}
         self._acknowledged: dict[Stage, list[str]] = defaultdict(list)
         self._topics: dict[str, None] = {}
@@ -111,6 +112,13 @@ class Commit:
     def delete(self, key: str) -> None:
         self._writes.append(("DEL", key, ()))
 
+    def expire(self, key: str, milliseconds: int) -> None:
+        self._expiries[key] = milliseconds
+
+    def store(self, content_id: str, body: bytes, lifetime_ms: int | None) -> None:
+        self.content[content_id] = body
+        self.lifetimes[content_id] = lifetime_ms
+
     def writes(self) -> Iterator[Write]:
         yield from self._writes
         for key, keep in self._trims.items():
@@ -124,6 +132,8 @@ class Commit:
         for (key, keep), values in self._pushed.items():
             yield from _chunked("RPUSH", key, iter(values[-keep:]))
             yield "LTRIM", key, (-keep, -1)
+        for key, milliseconds in self._expiries.items():
+            yield "PEXPIRE", key, (milliseconds,)
         for content_id, body in self.content.items():
             yield "SET", self.keys.content(content_id), (body,)
         for content_id, lifetime in self.lifetimes.items():

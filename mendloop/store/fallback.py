@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from mendloop.store.workspace import Workspace
 
 # One store serves every harness of a process that names the same file.
 _shared: dict[tuple[int, Path], "FallbackStore"] = {}
+# By process, since a forked child may inherit a lock that is held.
+_sharing: dict[int, threading.Lock] = {}
 
 
 class FallbackStore(Store):
@@ -41,8 +44,9 @@ class FallbackStore(Store):
     @classmethod
     def shared(cls, config: HarnessConfig, restore: Restore) -> "FallbackStore":
         key = (os.getpid(), Workspace(config).file)
-        store = _shared.get(key) or _shared.setdefault(key, cls(config, restore))
-        store._users += 1
+        with _sharing.setdefault(os.getpid(), threading.Lock()):
+            store = _shared.get(key) or _shared.setdefault(key, cls(config, restore))
+            store._users += 1
         return store
 
     async def _start(self) -> None:
@@ -68,14 +72,15 @@ class FallbackStore(Store):
             raise
 
     async def close(self) -> None:
-        self._users -= 1
-        if not self._users:
-            del _shared[os.getpid(), self._workspace.file]
-            try:
-                if self._open:
-                    await self.sync()
-            finally:
-                self._lock.release()
+        try:
+            await self.sync()
+        finally:
+            with _sharing[os.getpid()]:
+                self._users -= 1
+                if last := not self._users:
+                    del _shared[os.getpid(), self._workspace.file]
+                    self._lock.release()
+            if last:
                 await super().close()
 
     async def commit(self, commit: Commit) -> None:

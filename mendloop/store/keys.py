@@ -4,10 +4,15 @@ from typing import Literal
 
 from mendloop.domain.ids import session_digest
 
-Stage = Literal["evaluator", "gate", "repair"]
+Stage = Literal["evaluator", "review", "gate", "repair"]
 
 # The stream that each stage reads, in a consumer group that bears the stage's name.
-STREAMS: dict[Stage, str] = {"evaluator": "turns", "gate": "scores", "repair": "repairs"}
+STREAMS: dict[Stage, str] = {
+    "evaluator": "turns",
+    "review": "reviews",
+    "gate": "scores",
+    "repair": "repairs",
+}
 
 
 class Keys:
@@ -20,6 +25,8 @@ class Keys:
         self.meta = self.prefix + "meta"
         # Exists for the moment in which a rebuild switches generations.
         self.fence = self.prefix + "fence"
+        # Tokens set aside for the model calls in flight, by the time at which each lapses.
+        self.reservations = self.prefix + "reservations"
         self.views = self.prefix + "view:"
 
     def stream(self, stage: Stage) -> str:
@@ -27,6 +34,10 @@ class Keys:
 
     def alive(self, stage: Stage) -> str:
         return f"{self.prefix}alive:{stage}"
+
+    def once(self, writer: str) -> str:
+        """A hash that tells a writer with no job to acknowledge whether its commit was made."""
+        return f"{self.prefix}once:{writer}"
 
     def generation(self, generation: str) -> str:
         return f"{self.views}{generation}:"

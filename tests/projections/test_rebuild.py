@@ -3,9 +3,13 @@ import json
 
 import pytest
 
+from mendloop.domain.events import ModelCalled, Usage
+from mendloop.projections.access import Views
 from mendloop.projections.check import check
 from mendloop.projections.folds import FOLDS
 from mendloop.projections.rebuild import rebuild
+from mendloop.store.clock import stamp
+from mendloop.workers.models.ledger import Ledger
 from tests import rig
 from tests.rig import events, ok, on_store, settled
 from tests.talk import call, double_charge, turn
@@ -21,6 +25,8 @@ async def busy(harness):
     await ok(harness.task_tools.for_session("b"), "harness_rules_read")
     await ok(harness.toolset, "harness_rule_retire", rule_id=result.repair.rule_id)
     await harness.end_session("b", outcome=1)
+    spent = ModelCalled(**stamp(), purpose="repair", model="m", usage=Usage(1, 9), duration_ms=1)
+    await on_store(harness, lambda store: Ledger(Views(store), None).record(spent, None))
     await harness.settle("b")
 
 

@@ -1,0 +1,47 @@
+"""Reads stored traces, and the judge's reasons that go with them."""
+
+import msgspec
+
+from mendloop.domain.ids import content_of
+from mendloop.domain.traces import Trace, decode_trace
+from mendloop.store.client import Store
+
+_TURNS_BEFORE = 30
+
+
+def readable(body: bytes | None) -> Trace | None:
+    try:
+        return decode_trace(body) if body else None
+    except (ValueError, RecursionError):
+        return None
+
+
+async def _load(store: Store, ids: list[bytes]) -> list[Trace]:
+    """Ids of what is gone, and of a session's ends, give nothing."""
+    return list(filter(None, map(readable, await store.content([i.decode() for i in ids]))))
+
+
+async def from_turn_on(store: Store, session: str, trace_id: str, count: int) -> list[Trace]:
+    """A turn's trace and those that follow it. Empty if that turn's trace is gone."""
+    key, own = store.keys.order(session), await _load(store, [trace_id.encode()])
+    rank = await store.redis.zrank(key, trace_id)
+    later = [] if rank is None else await store.redis.zrange(key, rank + 1, rank + count - 1)
+    return own and own + await _load(store, later)
+
+
+async def up_to(store: Store, session: str, trace_id: str | None = None) -> list[Trace]:
+    """A session's first turn and the last few, up to one or to its end. Empty if that is gone."""
+    key = store.keys.order(session)
+    own = await _load(store, [trace_id.encode()]) if trace_id else []
+    rank = await (store.redis.zrank(key, trace_id) if trace_id else store.redis.zcard(key))
+    if not rank or (trace_id and not own):
+        return own
+    # The first turn has the system prompt.
+    ids = await store.redis.zrange(key, 0, 0) if rank > _TURNS_BEFORE else []
+    ids += await store.redis.zrange(key, max(rank - _TURNS_BEFORE, 0), rank - 1)
+    return await _load(store, ids) + own
+
+
+async def reasons(store: Store, trace_id: str) -> dict[str, str]:
+    bodies = await store.content(content_of(trace_id)[1:])
+    return {k: v for body in bodies if body for k, v in msgspec.json.decode(body).items()}

@@ -4,8 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mendloop.config import HarnessConfig
+    from mendloop.config import HarnessConfig, SetupError
+    from mendloop.domain.events import Usage
     from mendloop.domain.findings import Finding
+    from mendloop.domain.traces import Message, ToolCall
+    from mendloop.domain.turn_view import TurnView
     from mendloop.harness import Harness
     from mendloop.producers.publisher import Stats
     from mendloop.producers.results import NoticeRef, Repair, Report, SettleResult
@@ -20,21 +23,29 @@ __all__ = [
     "Finding",
     "Harness",
     "HarnessConfig",
+    "Message",
     "NoticeRef",
     "Repair",
     "Report",
     "SettleResult",
+    "SetupError",
     "Stats",
     "StoreError",
+    "ToolCall",
     "Toolset",
     "Turn",
+    "TurnView",
+    "Usage",
     "current_turn",
     "session",
 ]
 
 # Each name is imported on first use, so that `import mendloop` and `mendloop --help` are quick.
 _HOMES = {
-    "config": ["HarnessConfig"],
+    "config": ["HarnessConfig", "SetupError"],
+    "domain.events": ["Usage"],
+    "domain.traces": ["Message", "ToolCall"],
+    "domain.turn_view": ["TurnView"],
     "domain.findings": ["Finding"],
     "harness": ["Harness"],
     "producers.publisher": ["Stats"],

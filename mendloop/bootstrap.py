@@ -1,80 +1,114 @@
-"""Wires the parts together. Everything here runs on one event loop."""
+"""Wires the parts together."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from mendloop.config import HarnessConfig
+from mendloop.config import HarnessConfig, load_function
+from mendloop.domain.turn_view import Metric
 from mendloop.logs import describe, get_logger
+from mendloop.producers import background
 from mendloop.producers.barrier import Barrier
 from mendloop.producers.producer import Producer
+from mendloop.producers.redaction import Redactor
 from mendloop.producers.verifier import Verifier
 from mendloop.projections.access import Views
 from mendloop.projections.restore import restore
 from mendloop.projections.rules import Shelf
 from mendloop.store.client import Store
-from mendloop.store.keys import STREAMS, Stage
 from mendloop.store.selection import choose_store
 from mendloop.toolset.briefing import Briefing
 from mendloop.toolset.operation import Context
+from mendloop.toolset.pandaprobe import Binary, Cli, Platform
 
 if TYPE_CHECKING:
     from mendloop.workers.runtime import Runtime
 
 log = get_logger(__name__)
 
+ROLES = ("evaluator", "gate", "repair")
+
 
 def store_for(config: HarnessConfig, *, create: bool = True) -> Store:
     return choose_store(config, restore, create=create)
 
 
-def workers_for(views: Views, config: HarnessConfig, stages: Collection[Stage]) -> "Runtime":
-    # Imported late, so that a replica that only publishes never loads FastStream.
-    from mendloop.workers.evaluator import Evaluator
-    from mendloop.workers.gate import Gate
-    from mendloop.workers.jobs import Worker
-    from mendloop.workers.repair import Repairer
-    from mendloop.workers.runtime import Runtime
+@dataclass(frozen=True, slots=True)
+class UserCode:
+    """What the user passed as objects. It runs in the user's own process."""
 
-    builders: dict[Stage, Callable[[], Worker[Any]]] = {
-        "evaluator": lambda: Evaluator(views.store, config),
-        "gate": lambda: Gate(config),
-        "repair": lambda: Repairer(views, Shelf(views), config),
-    }
-    return Runtime(views, [builders[stage]() for stage in stages], config.lease_s)
+    verifier: Verifier | None = None
+    redactor: Redactor | None = None
+    metrics: Sequence[Metric] | Mapping[str, Metric | str] = ()
+    cli: Cli | None = None
+
+
+def platform_for(config: HarnessConfig, cli: Cli | None = None) -> Platform | None:
+    if cli is None and config.pandaprobe_binary:
+        cli = Binary(config.pandaprobe_binary)
+    return None if cli is None else Platform(cli)
+
+
+def workers_for(
+    views: Views, config: HarnessConfig, roles: Collection[str], code: UserCode
+) -> "Runtime":
+    # Imported late, so that a replica that only publishes never loads FastStream.
+    from mendloop.workers.runtime import Runtime
+    from mendloop.workers.staffing import hire
+
+    platform = platform_for(config, code.cli) if "evaluator" in roles else None
+    return Runtime(views, hire(views, config, roles, code.metrics, platform), config.lease_s)
 
 
 class Parts:
     """One process's working parts of a harness."""
 
-    def __init__(self, config: HarnessConfig, verifier: Verifier | None = None) -> None:
+    def __init__(self, config: HarnessConfig, code: UserCode) -> None:
         self.config = config
+        platform, redactor = platform_for(config, code.cli), code.redactor
+        if redactor is None and config.redactor:
+            redactor = load_function(config.redactor, "redactor")
         self.store = store_for(config)
         self.views = Views(self.store)
         shelf = Shelf(self.views)
-        self.producer = Producer(self.store, config, verifier)
+        self.producer = Producer(self.store, config, code.verifier, redactor)
         self.barrier = Barrier(self.views, self.producer.publisher)
         self.briefing = Briefing(shelf)
-        self.context = Context(config, self.views, shelf, self.producer)
+        self.context = Context(config, self.views, shelf, self.producer, platform)
         self._workers: Runtime | None = None
 
     @classmethod
-    async def assemble(
-        cls, config: HarnessConfig, verifier: Verifier | None = None, *, open_now: bool = True
-    ) -> "Parts":
-        """With `open_now`, an embedded store that cannot be used raises here."""
-        parts = cls(config, verifier)
+    def assemble(cls, config: HarnessConfig, code: UserCode, *, open_now: bool = True) -> "Parts":
+        """Runs in the caller, so that slow imports, and users' modules, stay off the loop.
+
+        With `open_now`, an embedded store that cannot be used raises here.
+        """
+        parts = cls(config, code)
         try:
-            if open_now:
-                await parts.store.ready()
             if config.runs_workers:
-                parts._workers = workers_for(parts.views, config, STREAMS)
-                parts._workers.start()
+                parts._workers = workers_for(parts.views, config, ROLES, code)
+            background.run_sync(parts._start(open_now))
         except BaseException:
-            await parts.store.close()
+            background.run_sync(parts.store.close())
             raise
         return parts
+
+    async def _start(self, open_now: bool) -> None:
+        if open_now:
+            await self.store.ready()
+        if self._workers:
+            self._workers.start()
+
+    async def drain(self) -> None:
+        """These workers may be the only ones, so they get time to finish what was published."""
+        seconds = self.config.close_timeout_s
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                if await self.flush(seconds) and self._workers:
+                    sessions = list(self.producer.publisher.recent)
+                    await asyncio.gather(*(self.barrier.settle(s, seconds) for s in sessions))
 
     async def flush(self, timeout: float, session: str | None = None) -> bool:
         publisher = self.producer.publisher
@@ -88,14 +122,8 @@ class Parts:
         return True
 
     async def close(self) -> None:
-        seconds = self.config.close_timeout_s
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                # These workers may be the only ones, so they first finish what was published.
-                if await self.flush(seconds) and self._workers:
-                    sessions = list(self.producer.publisher.recent)
-                    await asyncio.gather(*(self.barrier.settle(s, seconds) for s in sessions))
-        await self.producer.close()
+        await self.drain()
+        await self.producer.publisher.close()
         await self.barrier.close()
         if self._workers:
             await self._workers.stop()

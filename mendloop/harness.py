@@ -9,20 +9,24 @@ from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, Self
 
-from mendloop.bootstrap import Parts
-from mendloop.config import HarnessConfig
+from mendloop.bootstrap import Parts, UserCode
+from mendloop.config import HarnessConfig, SetupError
+from mendloop.domain.turn_view import Metric
 from mendloop.logs import describe, get_logger
 from mendloop.producers import background, sessions
 from mendloop.producers.producer import NO_SESSION
 from mendloop.producers.publisher import Stats
+from mendloop.producers.redaction import Redactor
 from mendloop.producers.results import SettleResult
 from mendloop.producers.turns import Turn
 from mendloop.producers.verifier import Verifier
 from mendloop.toolset import Toolset, briefing
 from mendloop.toolset.catalogue import ALL_OPERATIONS, TASK_OPERATIONS
 from mendloop.toolset.operation import Context, RefusedError
+from mendloop.toolset.pandaprobe import Cli
 
 log = get_logger(__name__)
 
@@ -35,18 +39,20 @@ class Harness:
     It may be used from any thread, from any number of event loops, and after a fork.
     """
 
-    def __init__(
-        self, config: HarnessConfig | None = None, *, verifier: Verifier | None = None
-    ) -> None:
+    def __init__(self, config: HarnessConfig | None = None, code: UserCode | None = None) -> None:
+        """Use `create`."""
         if not isinstance(config, HarnessConfig | None):
             raise TypeError("config must be a HarnessConfig")
-        if verifier is not None and not callable(verifier):
-            raise TypeError("verifier must be a function of (session_id, end_state)")
         self.config = config or HarnessConfig()
-        self._verifier = verifier
+        self._code = code or UserCode()
+        if not self.config.runs_workers and (self._code.metrics or self._code.cli is not None):
+            raise SetupError(
+                "metrics= and cli= run in this process's workers, and it has none. Set "
+                "run_workers=True, or give the workers the `metrics` or `pandaprobe_binary` setting"
+            )
         self._closing: Future[None] | None = None
         self._assembling = threading.Lock()
-        self._own: Parts | None = background.run_sync(Parts.assemble(self.config, verifier))
+        self._own: Parts | None = Parts.assemble(self.config, self._code)
         self.toolset = Toolset(ALL_OPERATIONS, self._tool_context)
         self.task_tools = Toolset(TASK_OPERATIONS, self._tool_context)
         _open.add(self)
@@ -54,10 +60,26 @@ class Harness:
 
     @classmethod
     def create(
-        cls, config: HarnessConfig | None = None, *, verifier: Verifier | None = None
+        cls,
+        config: HarnessConfig | None = None,
+        *,
+        verifier: Verifier | None = None,
+        redactor: Redactor | None = None,
+        metrics: Sequence[Metric] | Mapping[str, Metric | str] = (),
+        cli: Cli | None = None,
     ) -> Self:
-        """`verifier(session_id, end_state)` may be sync or async. It scores `outcome_correct`."""
-        return cls(config, verifier=verifier)
+        """Opens the store, and starts the workers if they are to run in this process.
+
+        `verifier(session_id, end_state)` scores `outcome_correct`. `redactor(text)` is applied
+        to every text before it leaves this process. `metrics` are functions of a `TurnView`, or
+        rubrics for the judge. `cli` runs the `pandaprobe` binary.
+        """
+        for name, function in (("verifier", verifier), ("redactor", redactor)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function")
+        if cli is not None and not callable(getattr(cli, "run", None)):
+            raise TypeError("cli must have an async `run` method")
+        return cls(config, UserCode(verifier, redactor, metrics, cli))
 
     # Publishing
 
@@ -211,8 +233,7 @@ class Harness:
                 if self._closing:
                     raise RefusedError(_CLOSED)
                 if self._own is None:
-                    parts = Parts.assemble(self.config, self._verifier, open_now=False)
-                    self._own = background.run_sync(parts)
+                    self._own = Parts.assemble(self.config, self._code, open_now=False)
                     _close_at_exit()
         return self._own
 
@@ -252,12 +273,24 @@ def _close_all() -> None:
             closing.result()
 
 
+def _drain_all() -> None:
+    for harness in list(_open):
+        if harness._own and not harness._closing:
+            with suppress(KeyboardInterrupt):
+                background.run_sync(harness._own.drain())
+
+
 def _close_at_exit() -> None:
     """A script that never closes its harness still loses no turn."""
     global _exit_hooked_in
     if _exit_hooked_in != os.getpid():
         _exit_hooked_in = os.getpid()
         atexit.register(_close_all)
+        # By the time of atexit, thread pools refuse work, and model calls and DNS need them.
+        # They stop through this hook, which runs the latest function first.
+        import_module("concurrent.futures.thread")
+        with suppress(AttributeError, RuntimeError):
+            threading._register_atexit(_drain_all)  # type: ignore[attr-defined]
         # A child of `multiprocessing` ends without running atexit's functions.
         if processes := sys.modules.get("multiprocessing.util"):
             processes.Finalize(None, _close_all, exitpriority=0)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from mendloop.config import HarnessConfig
 from mendloop.domain.events import Case, CaseCaptured, CaseKind, TurnScored
-from mendloop.domain.ids import session_scoped_id
+from mendloop.domain.ids import content_of, session_scoped_id
 from mendloop.projections import evalset, mailbox
 from mendloop.projections.step import Step
 from mendloop.store.clock import stamp
@@ -48,7 +48,9 @@ async def capture(
             **made, session=turn.session, cause=cause, case=case, slot=slot, replaces=replaces
         )
     )
-    for released in {oldest.trace_id, oldest.replay_content} if oldest else ():
-        if released and not await mailbox.pins(step, released):
-            step.commit.lifetimes[released] = step.views.store.content_ttl_ms
-    step.commit.lifetimes[turn.trace_id] = None
+    lifetimes, ttl_ms = step.commit.lifetimes, step.views.store.content_ttl_ms
+    if oldest and not await mailbox.pins(step, oldest.trace_id):
+        lifetimes |= dict.fromkeys(content_of(oldest.trace_id), ttl_ms)
+    if oldest and oldest.replay_content not in (None, oldest.trace_id):
+        lifetimes[str(oldest.replay_content)] = ttl_ms
+    lifetimes |= dict.fromkeys(content_of(turn.trace_id))

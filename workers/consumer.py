@@ -1,23 +1,21 @@
 """Feeds one worker: bounds what it holds, retries through outages, and isolates a bad job."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Generic
 
 from mendloop.domain.codec import NewerFormatError, UndecodableError
 from mendloop.logs import describe, get_logger
 from mendloop.projections.access import Views
-from mendloop.store.errors import is_outage
 from mendloop.store.jobs import Delivery, Queue
 from mendloop.workers.dead_letters import bury
-from mendloop.workers.jobs import Batch, E, Job, Worker
+from mendloop.workers.jobs import Batch, Desk, E, Job, Worker, through_outages
 
 log = get_logger(__name__)
 
 # A job that raises this often, or whose worker dies this often, goes to the dead letters.
 _ATTEMPTS = 3
 _MAX_DELIVERIES = 8
-_LONGEST_BACKOFF_S = 2.0
 
 
 class Consumer(Generic[E]):
@@ -26,49 +24,52 @@ class Consumer(Generic[E]):
         self.queue = Queue(views.store, worker.stage, name)
         self._views = views
         self._lease_s = lease_s
-        self._room = asyncio.Semaphore(worker.concurrency)
+        self._desk: Desk[E] = Desk(views, self.queue, self._let_go)
         self._in_hand: set[str] = set()
+        self._room = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def take(self, deliveries: Sequence[Delivery]) -> None:
         """Starts on a batch, and returns when there is room for another."""
-        fresh = [d for d in deliveries if d.lease.entry not in self._in_hand]
-        await self._start(fresh)
-        async with self._room:
-            pass
+        self._start([deliveries])
+        while len(self._in_hand) >= self.worker.capacity:
+            self._room.clear()
+            await self._room.wait()
 
-    async def _start(self, deliveries: list[Delivery]) -> None:
-        entries = {delivery.lease.entry for delivery in deliveries}
+    def _start(self, batches: Sequence[Sequence[Delivery]]) -> None:
+        """Works through the batches one after another, in the background."""
+        fresh = [[d for d in batch if d.lease.entry not in self._in_hand] for batch in batches]
+        entries = {delivery.lease.entry for batch in fresh for delivery in batch}
         self._in_hand |= entries
 
         async def work() -> None:
             try:
-                async with self._room:
-                    await self._work(deliveries)
+                for batch in fresh:
+                    await self._work(batch)
             except Exception as error:
                 # The jobs are still pending, and will be reclaimed.
                 log.warning("left jobs for later", stage=self.queue.stage, error=describe(error))
             finally:
-                self._in_hand -= entries
+                self._let_go(entries)
 
         task = asyncio.create_task(work())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        # Lets the task take its place in the queue for room.
-        await asyncio.sleep(0)
+
+    def _let_go(self, entries: Iterable[str]) -> None:
+        self._in_hand.difference_update(entries)
+        self._room.set()
 
     async def tend(self) -> None:
         """Renews this worker's leases, and takes over those of dead workers."""
         await self.queue.renew(self._in_hand)
-        while len(self._in_hand) < 2 * self.worker.batch_size * self.worker.concurrency:
-            stale = await self.queue.reclaim(self._lease_s, self.worker.batch_size)
-            stale = [delivery for delivery in stale if delivery.lease.entry not in self._in_hand]
-            if not stale:
-                return
+        # Beyond its capacity, or a busy worker would never have room for them.
+        room = self.worker.capacity + 2 * self.worker.batch_size - len(self._in_hand)
+        if room > 0 and (stale := await self.queue.reclaim(self._lease_s, room)):
             # Alone, a job that kills its worker takes no other job to the dead letters with it.
             suspect = any(delivery.count > _MAX_DELIVERIES // 2 for delivery in stale)
-            for batch in [[delivery] for delivery in stale] if suspect else [stale]:
-                await self._start(batch)
+            size = 1 if suspect else self.worker.batch_size
+            self._start([stale[start : start + size] for start in range(0, len(stale), size)])
 
     async def finish(self, timeout: float) -> None:
         if self._tasks:
@@ -96,25 +97,27 @@ class Consumer(Generic[E]):
         if jobs:
             await self._handle(jobs)
 
-    async def _handle(self, jobs: list[Job[E]]) -> None:
-        failures, backoff = 0, 0.05
-        while True:
-            try:
-                return await self.worker.handle(Batch(self._views, self.queue, jobs))
-            except NewerFormatError:
-                for job in jobs:
-                    await self.queue.forgive(job.delivery.lease.entry)
-                raise
-            except Exception as error:
-                if not is_outage(error):
-                    if len(jobs) > 1:
-                        break
-                    if (failures := failures + 1) == _ATTEMPTS:
-                        log.exception("a job keeps failing", stage=self.queue.stage)
-                        reason = f"the {self.queue.stage} raised {type(error).__name__}"
-                        return await bury(self._views, self.queue, jobs[0].delivery, reason)
-            await asyncio.sleep(backoff)
-            backoff = min(backoff * 2, _LONGEST_BACKOFF_S)
-        for job in jobs:
-            await self._handle([job])
-        return None
+    async def _handle(self, jobs: list[Job[E]], attempt: int = 1) -> None:
+        def unfinished() -> list[Job[E]]:
+            return [job for job in jobs if job.delivery.lease.entry in self._in_hand]
+
+        async def handle() -> None:
+            if remaining := unfinished():
+                await self.worker.handle(Batch(self._desk, remaining))
+
+        try:
+            await through_outages(handle)
+        except NewerFormatError:
+            for job in unfinished():
+                await self.queue.forgive(job.delivery.lease.entry)
+            raise
+        except Exception as error:
+            if len(jobs) > 1:
+                for job in unfinished():
+                    await self._handle([job])
+            elif attempt < _ATTEMPTS:
+                await self._handle(jobs, attempt + 1)
+            else:
+                log.exception("a job keeps failing", stage=self.queue.stage)
+                reason = f"the {self.queue.stage} raised {type(error).__name__}"
+                await bury(self._views, self.queue, jobs[0].delivery, reason)

@@ -2,6 +2,8 @@
 
 from itertools import islice
 
+from msgspec.structs import replace
+
 from mendloop.domain import codec
 from mendloop.domain.events import (
     WHOLE_TURN,
@@ -10,6 +12,8 @@ from mendloop.domain.events import (
     JobDeadLettered,
     RepairFinished,
     RepairRequested,
+    Result,
+    SessionEvent,
     TurnEnded,
     TurnScored,
 )
@@ -21,7 +25,8 @@ from mendloop.store.clock import stamp
 from mendloop.store.commit import Value
 from mendloop.store.jobs import Delivery, Queue
 from mendloop.store.keys import STREAMS
-from mendloop.workers.jobs import Place, send_to_gate
+from mendloop.workers.jobs import Place, send
+from mendloop.workers.scoring.panel import unreviewed
 
 log = get_logger(__name__)
 
@@ -67,14 +72,15 @@ async def _unblock(step: Step, delivery: Delivery, reason: str) -> None:
     place = Place.of(delivery.fields)
     if place is None or b"stand_in" in delivery.fields:
         return
-    cause = event and (event.cause or event.id)
-    where = {"session": place.session, "epoch": place.epoch, "seq": place.seq, "cause": cause}
-    stand_in = (
-        TurnScored(**stamp(), **where, trace_id=cause or "", unscored={WHOLE_TURN: reason})  # type: ignore[arg-type]
-        if delivery.fields.get(b"type") in _TURN_TYPES
-        else EntrySkipped(**stamp(), **where, reason=reason)  # type: ignore[arg-type]
-    )
-    send_to_gate(step.commit, stand_in, place.after, stand_in="yes")
+    envelope = place.envelope((event.cause or event.id) if event else None)
+    stand_in: SessionEvent = EntrySkipped(**envelope, reason=reason)
+    if delivery.lease.stage == "review" and isinstance(event, Result) and event.review:
+        stand_in = replace(event, review=unreviewed(event.review, reason))
+    elif delivery.fields.get(b"type") in _TURN_TYPES:
+        stand_in = TurnScored(
+            **envelope, trace_id=envelope["cause"] or "", unscored={WHOLE_TURN: reason}
+        )
+    send(step.commit, "gate", stand_in, place.after, stand_in="yes")
 
 
 def _readable(delivery: Delivery) -> Event | None:

@@ -1,6 +1,7 @@
 """The evaluator: scores each turn, in any order, and passes it on to the gate."""
 
 import asyncio
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,19 +12,21 @@ from mendloop.domain.events import (
     OutcomeReported,
     OutcomeScored,
     RulesRead,
+    SessionClosed,
     SessionEnded,
     SessionEvent,
     TurnEnded,
     TurnScored,
 )
 from mendloop.domain.findings import OUTCOME, PASS_MARK, Condition, Finding
-from mendloop.domain.metrics import Declared, TurnRecord, assess
-from mendloop.projections.step import Step
+from mendloop.domain.metrics import Declared, assess
 from mendloop.store.client import Store
-from mendloop.store.clock import stamp
+from mendloop.store.commit import Commit
 from mendloop.store.keys import Stage
-from mendloop.workers.jobs import Batch, Job, send_to_gate
-from mendloop.workers.recall import Recall, readable
+from mendloop.workers.jobs import Batch, Job, Place, send
+from mendloop.workers.recall import Recall
+from mendloop.workers.scoring.panel import Panel, keep_reasons
+from mendloop.workers.scoring.subject import Subject
 
 FAILED_OUTCOME = Finding(Condition.FAILED, OUTCOME, hard=True)
 
@@ -32,52 +35,52 @@ class Evaluator:
     stage: Stage = "evaluator"
     accepts: tuple[type[Inbound], ...] = (TurnEnded, RulesRead, OutcomeReported, SessionEnded)
     batch_size = 100
-    concurrency = 1
 
-    def __init__(self, store: Store, config: HarnessConfig) -> None:
+    def __init__(self, store: Store, recall: Recall, panel: Panel, config: HarnessConfig) -> None:
         self._store = store
-        self._recall = Recall(store)
+        self._recall = recall
+        self._panel = panel
         self._declared = Declared(config.read_only_tools, config.side_effect_tools)
+        # Enough in hand to keep every model call busy.
+        self.capacity = 1 if panel.is_empty else config.model_concurrency + self.batch_size
 
     async def handle(self, batch: Batch[Inbound]) -> None:
         turns = [job.event for job in batch.jobs if isinstance(job.event, TurnEnded)]
         bodies, earlier = await asyncio.gather(
-            self._store.content([turn.id for turn in turns]), self._recall.earlier_ids(turns)
+            self._store.content([turn.id for turn in turns]),
+            self._recall.earlier_ids([(turn.session, turn.position) for turn in turns]),
         )
-        scored = {
-            (turn.session, turn.position): await self._score(turn, body, ids)
-            for turn, body, ids in zip(turns, bodies, earlier, strict=True)
-        }
+        recalled = zip(bodies, earlier, strict=True)
+        ready, slow = [], []
+        for job in batch.jobs:
+            result: SessionEvent
+            if isinstance(job.event, TurnEnded):
+                result, subject = await self._assess(job.event, *next(recalled))
+                if subject and not self._panel.is_empty:
+                    slow.append(partial(self._consult, batch, job, result, subject))
+                    continue
+            else:
+                result = _passed_on(job.event)
+            ready.append((job, partial(send, stage="gate", event=result, after=job.after)))
+        # Each slow turn is committed as it is done, so that a hung call holds up no other.
+        await batch.each([partial(batch.finish, ready), *slow])
 
-        async def decide(step: Step, jobs: list[Job[Inbound]]) -> None:
-            for job in jobs:
-                event = job.event
-                result = scored.get((event.session, event.position)) or _passed_on(event)
-                send_to_gate(step.commit, result, job.after)
-
-        await batch.commit(decide)
-
-    async def _score(self, turn: TurnEnded, body: bytes | None, earlier: list[str]) -> TurnScored:
-        outcome_failed = turn.scores.get(OUTCOME, 1) < PASS_MARK
+    async def _assess(
+        self, turn: TurnEnded, body: bytes | None, earlier: list[str]
+    ) -> tuple[TurnScored, Subject | None]:
         result = TurnScored(
-            **stamp(),
-            session=turn.session,
-            cause=turn.id,
-            epoch=turn.epoch,
-            seq=turn.seq,
+            **Place.following(turn),
             trace_id=turn.id,
             labels=turn.labels,
             turn_index=turn.turn_index,
             scores=turn.scores,
             unscored=turn.unscored,
-            findings=(FAILED_OUTCOME,) if outcome_failed else (),
+            findings=(FAILED_OUTCOME,) if turn.scores.get(OUTCOME, 1) < PASS_MARK else (),
         )
-        trace = readable(body)
-        if body is None or trace is None:
-            return _unscored(result, "its trace has expired, was erased or cannot be read")
-        past = await self._recall.past(turn, earlier)
-        record = TurnRecord(trace, next(reversed([*past.closed, *past.turns]), None))
-        self._recall.remember(turn.id, record, len(body))
+        session = await self._recall.session(turn.id, body, earlier, turn.turn_index)
+        if session is None:
+            return _unscored(result, "its trace has expired, was erased or cannot be read"), None
+        record, past = session
         assessment = assess(record, past, self._declared)
         result = replace(
             result,
@@ -86,23 +89,41 @@ class Evaluator:
             steps=len(record.steps),
             tool_calls=len(record.calls),
             tool_errors=sum(entry.call.failed for entry in record.calls),
-            replayable=trace.replay_input is not None,
+            actions=assessment.actions,
+            pushback=assessment.pushback,
+            replayable=record.trace.replay_input is not None,
         )
-        return result if result.scores else _unscored(result, "it holds nothing to score")
+        if not record.steps:
+            return result if result.scores else _unscored(result, "it holds nothing to score"), None
+        return result, Subject(turn.session, turn.id, [*past.closed, *past.turns, record])
+
+    async def _consult(
+        self, batch: Batch[Inbound], job: Job[Inbound], result: TurnScored, subject: Subject
+    ) -> None:
+        look = await self._panel.first_look(subject, result.scores)
+        scoring = look.scoring
+        result = replace(
+            result,
+            scores=result.scores | scoring.scores,
+            unscored=result.unscored | scoring.unscored,
+            findings=(*result.findings, *(Finding(Condition.FAILED, name) for name in look.failed)),
+            judged=look.judged,
+            new_request=scoring.new_request,
+            platform_trace_id=scoring.platform_trace_id,
+        )
+
+        def write(commit: Commit) -> None:
+            keep_reasons(commit, result.trace_id, 1, scoring, self._store.content_ttl_ms)
+            send(commit, "gate", result, job.after)
+
+        await batch.finish([(job, write)])
 
 
 def _unscored(result: TurnScored, reason: str) -> TurnScored:
     return replace(result, unscored={WHOLE_TURN: reason, **result.unscored})
 
 
-def _passed_on(event: Inbound) -> SessionEvent:
-    if not isinstance(event, OutcomeReported):
-        return event
-    return OutcomeScored(
-        **stamp(),
-        session=event.session,
-        cause=event.id,
-        epoch=event.epoch,
-        seq=event.seq,
-        outcome=event.outcome,
-    )
+def _passed_on(event: RulesRead | OutcomeReported | SessionEnded) -> SessionEvent:
+    if isinstance(event, OutcomeReported):
+        return OutcomeScored(**Place.following(event), outcome=event.outcome)
+    return SessionClosed(**Place.following(event)) if isinstance(event, SessionEnded) else event

@@ -1,6 +1,7 @@
 """What the runtime hands to a worker, and the one way in which a worker finishes it."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar, cast
 
@@ -10,11 +11,24 @@ from mendloop.domain import codec
 from mendloop.domain.events import Event, SessionEvent
 from mendloop.projections.access import Views
 from mendloop.projections.step import Step, transact
+from mendloop.store.clock import Stamp, stamp
 from mendloop.store.commit import Commit
+from mendloop.store.errors import is_outage
 from mendloop.store.jobs import Delivery, Queue
 from mendloop.store.keys import Stage
+from mendloop.workers.grouping import Grouper
 
 E = TypeVar("E", bound=Event)
+T = TypeVar("T")
+
+_LONGEST_BACKOFF_S = 2.0
+
+
+class Envelope(Stamp):
+    session: str
+    cause: str | None
+    epoch: int
+    seq: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +49,20 @@ class Place:
         except (KeyError, ValueError):
             return None
         return place if place.session and 0 <= after < epoch + seq < 2**53 else None
+
+    def envelope(self, cause: str | None) -> Envelope:
+        """For a new event that takes this place."""
+        return {
+            **stamp(),
+            "session": self.session,
+            "cause": cause,
+            "epoch": self.epoch,
+            "seq": self.seq,
+        }
+
+    @classmethod
+    def following(cls, event: SessionEvent) -> Envelope:
+        return cls(event.session, event.epoch, event.seq, 0).envelope(event.id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,37 +85,95 @@ class Job(Generic[E]):
         return cls(delivery, placed, place.after)
 
 
-def send_to_gate(commit: Commit, event: SessionEvent, after: int, **fields: str) -> None:
-    commit.enqueue("gate", event, epoch=event.epoch, seq=event.seq, after=after, **fields)
+def send(commit: Commit, stage: Stage, event: SessionEvent, after: int, **fields: str) -> None:
+    commit.enqueue(stage, event, epoch=event.epoch, seq=event.seq, after=after, **fields)
 
 
-class Batch(Generic[E]):
-    def __init__(self, views: Views, queue: Queue, jobs: list[Job[E]]) -> None:
+async def through_outages(work: Callable[[], Awaitable[T]]) -> T:
+    """Waits for the store, so that what has been worked out, or paid for, is not thrown away."""
+    backoff = 0.05
+    while True:
+        try:
+            return await work()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+        await asyncio.sleep(backoff)
+        backoff = min(backoff * 2, _LONGEST_BACKOFF_S)
+
+
+# A job, and the writes that finish it. They depend on nothing that another step could change.
+Finish = tuple[Job[E], Callable[[Commit], None]]
+
+
+class Desk(Generic[E]):
+    """Commits a worker's decisions with their jobs' acknowledgement, and so exactly once."""
+
+    def __init__(
+        self, views: Views, queue: Queue, on_done: Callable[[Iterable[str]], None]
+    ) -> None:
         self._views = views
         self._queue = queue
-        self.jobs = jobs
+        self._on_done = on_done
+        self.finished: Grouper[Finish[E]] = Grouper(self._finish)
 
-    async def commit(self, decide: Callable[[Step, list[Job[E]]], Awaitable[None]]) -> None:
-        """Commits the decision together with the jobs' acknowledgement, so exactly once."""
+    async def commit(
+        self, jobs: list[Job[E]], decide: Callable[[Step, list[Job[E]]], Awaitable[None]]
+    ) -> None:
+        held = jobs
 
         async def decide_and_acknowledge(step: Step) -> None:
-            if self.jobs:
-                await decide(step, self.jobs)
-            for job in self.jobs:
+            if held:
+                await decide(step, held)
+            for job in held:
                 step.commit.acknowledge(job.delivery.lease)
 
-        await transact(self._views, decide_and_acknowledge, self._drop_lost_jobs)
+        async def drop_lost_jobs() -> None:
+            nonlocal held
+            mine = await self._queue.held()
+            held = [job for job in held if job.delivery.lease.entry in mine]
 
-    async def _drop_lost_jobs(self) -> None:
-        held = await self._queue.held()
-        self.jobs = [job for job in self.jobs if job.delivery.lease.entry in held]
+        await through_outages(lambda: transact(self._views, decide_and_acknowledge, drop_lost_jobs))
+        self._on_done(job.delivery.lease.entry for job in jobs)
+
+    async def _finish(self, finished: list[Finish[E]]) -> None:
+        writes = {job.delivery.lease: write for job, write in finished}
+
+        async def decide(step: Step, jobs: list[Job[E]]) -> None:
+            for job in jobs:
+                writes[job.delivery.lease](step.commit)
+
+        await self.commit([job for job, _ in finished], decide)
+
+
+@dataclass(frozen=True, slots=True)
+class Batch(Generic[E]):
+    desk: Desk[E]
+    jobs: list[Job[E]]
+
+    async def commit(self, decide: Callable[[Step, list[Job[E]]], Awaitable[None]]) -> None:
+        """Finishes all of the jobs in one step."""
+        await self.desk.commit(self.jobs, decide)
+
+    async def finish(self, finished: Sequence[Finish[E]]) -> None:
+        """Finishes some of them, in one commit with any others that are done by then."""
+        if finished:
+            await self.desk.finished.submit(finished)
+
+    @staticmethod
+    async def each(parts: Sequence[Callable[[], Awaitable[None]]]) -> None:
+        """Runs the parts together. One that fails does not stop the rest."""
+        for outcome in await asyncio.gather(*(part() for part in parts), return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
 
 
 class Worker(Protocol[E]):
     stage: Stage
     accepts: tuple[type[E], ...]
-    # The most jobs in a batch, which is never waited for, and the most batches in hand.
+    # The most jobs in a batch, which is never waited for.
     batch_size: int
-    concurrency: int
+    # It is given another batch while it has fewer jobs than this in hand.
+    capacity: int
 
     async def handle(self, batch: Batch[E]) -> None: ...

@@ -13,43 +13,54 @@ from mendloop.domain.events import (
     NoticeRecurred,
     RepairFinished,
     RepairRequested,
-    SessionEvent,
+    Result,
     TurnScored,
 )
 from mendloop.domain.findings import SEVERITY_RANK, Condition, Finding, Sighting
+from mendloop.domain.ids import content_of
 from mendloop.projections import mailbox, repairs, rules
 from mendloop.projections.step import Step
 from mendloop.store import clock
 from mendloop.store.clock import stamp
-from mendloop.workers import cases
+from mendloop.workers import cases, escalation
+from mendloop.workers.evaluator import FAILED_OUTCOME
 
-# A notice whose repair failed is tried again when it next recurs, after this long.
-_REPAIR_RETRY = timedelta(minutes=1)
+# The wait before a failed repair is tried again doubles, this many times at most.
+_DOUBLINGS = 6
 
 
 class Filing:
     """`weigh` decides, so that the result can be journaled with its alarms. `file` follows it."""
 
-    def __init__(self, step: Step, config: HarnessConfig, result: SessionEvent) -> None:
+    def __init__(
+        self, step: Step, config: HarnessConfig, result: Result, turn: TurnScored | None
+    ) -> None:
         self._step = step
         self._config = config
         self._result = result
-        self._cooldown = timedelta(seconds=config.notice_cooldown_s)
-        self._turn: TurnScored | None = None
-        self._events: list[FindingHeld | NoticeRaised | NoticeRecurred] = []
-
-    async def weigh(
-        self, findings: Sequence[Finding], turn: TurnScored | None
-    ) -> tuple[Alarm, ...]:
+        # The turn that the result is about: itself, or its session's last.
         self._turn = turn
-        # A failed outcome bears out the agent's own slips in the same turn.
-        confirmed = any(finding.condition is Condition.FAILED for finding in findings)
+        self._cooldown = timedelta(seconds=config.notice_cooldown_s)
+        self._events: list[FindingHeld | NoticeRaised | NoticeRecurred] = []
+        # Something fired that a judge could confirm, or whose new notice it could enrich.
+        self.deserves_review = False
+
+    async def weigh(self, findings: Sequence[Finding]) -> tuple[Alarm, ...]:
+        # A failed outcome, or the judge's second look, bears out the other findings.
+        review = self._result.review
+        confirmed = FAILED_OUTCOME in findings or bool(review and review.confirmed)
         distinct: dict[str, Finding] = {}
         for finding in sorted(findings, key=lambda finding: not finding.hard):
             borne_out = confirmed and finding.condition is not Condition.OUTAGE
             distinct.setdefault(finding.signature, replace(finding, hard=finding.hard or borne_out))
-        alarms = [await self._weigh(finding) for finding in distinct.values()]
-        return tuple(filter(None, alarms))
+        alarms = tuple(filter(None, [await self._weigh(finding) for finding in distinct.values()]))
+        raised = {event.notice_id for event in self._events if isinstance(event, NoticeRaised)}
+        self.deserves_review = any(
+            alarm.finding.condition is not Condition.OUTAGE
+            and (not alarm.finding.hard or alarm.notice_id in raised)
+            for alarm in alarms
+        )
+        return alarms
 
     async def _weigh(self, finding: Finding) -> Alarm | None:
         trace_id = self._turn.trace_id if self._turn else None
@@ -122,10 +133,12 @@ class Filing:
                 await self._keep(sample, event)
             if self._config.repair == "managed":
                 await self._request_repair(event)
+            if isinstance(event, NoticeRaised):
+                await escalation.after_notice(self._step, self._config, event)
 
     async def _keep(self, sample: Sighting, event: NoticeRaised | NoticeRecurred) -> None:
         if sample.trace_id:
-            self._step.commit.lifetimes[sample.trace_id] = None
+            self._step.commit.lifetimes |= dict.fromkeys(content_of(sample.trace_id))
         if sample.finding.hard and self._turn and self._turn.trace_id == sample.trace_id:
             await cases.capture(
                 self._step,
@@ -140,7 +153,10 @@ class Filing:
     async def _request_repair(self, event: NoticeRaised | NoticeRecurred) -> None:
         state = await repairs.state(self._step, event.notice_id)
         notice = await mailbox.standing(self._step, event.notice_id)
-        due = isinstance(state, RepairFinished) and clock.now() - state.time > _REPAIR_RETRY
+        due = isinstance(state, RepairFinished) and (
+            (clock.now() - state.time).total_seconds()
+            > self._config.repair_retry_s * 2 ** min(state.attempt - 1, _DOUBLINGS)
+        )
         if notice and not notice.resolved and (state is None or due):
             request = RepairRequested(
                 **stamp(),

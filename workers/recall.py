@@ -1,26 +1,19 @@
-"""Brings a session's other turns to hand, for the evaluator and for repair."""
+"""Brings a session's earlier turns to hand, for the metrics and the judge."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from mendloop.domain.events import TurnEnded
 from mendloop.domain.limits import LOOKBACK_TURNS
 from mendloop.domain.metrics import Past, TurnRecord
-from mendloop.domain.traces import Trace, decode_trace
+from mendloop.domain.traces import Trace
 from mendloop.store import inbound
 from mendloop.store.client import Store
+from mendloop.toolset.traces import readable
 
 # Both count traces as JSON.
 _CACHE_BYTES = 16 * 2**20
 _LOOKBACK_BYTES = 8 * 2**20
 _FETCH = 25
-
-
-def readable(body: bytes | None) -> Trace | None:
-    try:
-        return decode_trace(body) if body else None
-    except (ValueError, RecursionError):
-        return None
 
 
 class Recall:
@@ -29,15 +22,27 @@ class Recall:
         self._cache: OrderedDict[str, tuple[TurnRecord, int]] = OrderedDict()
         self._cached_bytes = 0
 
-    async def earlier_ids(self, turns: Sequence[TurnEnded]) -> list[list[str]]:
-        """For each turn, the ids of its session's earlier turns and ends, latest first."""
+    async def earlier_ids(self, turns: Sequence[tuple[str, int]]) -> list[list[str]]:
+        """For each session and position, the ids of the earlier turns and ends, latest first."""
         pipeline = self._store.redis.pipeline(transaction=False)
-        for turn in turns:
-            key = self._store.keys.order(turn.session)
-            pipeline.zrevrangebyscore(key, f"({turn.position}", "-inf", 0, LOOKBACK_TURNS + 1)
+        for session, position in turns:
+            key = self._store.keys.order(session)
+            pipeline.zrevrangebyscore(key, f"({position}", "-inf", 0, LOOKBACK_TURNS + 1)
         return [[found.decode() for found in ids] for ids in await pipeline.execute()]
 
-    async def past(self, turn: TurnEnded, earlier: Sequence[str]) -> Past:
+    async def session(
+        self, trace_id: str, body: bytes | None, earlier: list[str], turn_index: int | None = None
+    ) -> tuple[TurnRecord, Past] | None:
+        """A turn and what came before it. None if its own trace cannot be read."""
+        trace = readable(body)
+        if body is None or trace is None:
+            return None
+        past = await self._past(earlier, turn_index)
+        record = TurnRecord(trace, next(reversed([*past.closed, *past.turns]), None))
+        self._remember(trace_id, record, len(body))
+        return record, past
+
+    async def _past(self, earlier: Sequence[str], turn_index: int | None) -> Past:
         ids = [i for i in earlier[:LOOKBACK_TURNS] if not inbound.is_end(i)]
         found = await self._load(ids)
         closed: list[TurnRecord] = []
@@ -49,10 +54,10 @@ class Recall:
             elif event_id in found:
                 item, size = found[event_id]
                 previous = item if isinstance(item, TurnRecord) else TurnRecord(item, previous)
-                self.remember(event_id, previous, size)
+                self._remember(event_id, previous, size)
                 turns.append(previous)
         # Hosts count turns from 0 or from 1.
-        joined_late = (turn.turn_index or 0) > len(ids) + 1
+        joined_late = (turn_index or 0) > len(ids) + 1
         whole = len(found) == len(ids) and len(earlier) <= LOOKBACK_TURNS and not joined_late
         return Past(turns, closed, whole)
 
@@ -75,7 +80,7 @@ class Recall:
                 total += known[trace_id][1]
         return found
 
-    def remember(self, trace_id: str, record: TurnRecord, size: int) -> None:
+    def _remember(self, trace_id: str, record: TurnRecord, size: int) -> None:
         if trace_id in self._cache:
             self._cache.move_to_end(trace_id)
             return
@@ -83,12 +88,3 @@ class Recall:
         self._cached_bytes += size
         while self._cached_bytes > _CACHE_BYTES:
             self._cached_bytes -= self._cache.popitem(last=False)[1][1]
-
-
-async def from_turn_on(store: Store, session: str, trace_id: str, count: int) -> list[Trace]:
-    """A turn's trace and those that follow it. Empty if that turn's trace is gone."""
-    key = store.keys.order(session)
-    rank = await store.redis.zrank(key, trace_id)
-    later = [] if rank is None else await store.redis.zrange(key, rank + 1, rank + count - 1)
-    first, *rest = map(readable, await store.content([trace_id, *(i.decode() for i in later)]))
-    return [trace for trace in (first, *rest) if trace] if first else []

@@ -1,5 +1,3 @@
-from datetime import timedelta
-
 import pytest
 
 from tests.rig import ok, settled
@@ -92,15 +90,12 @@ async def test_a_rule_that_somebody_else_wrote_covers_the_notice(harness):
     assert (repair.status, repair.rule_id) == ("already_covered", added["rule"]["id"])
 
 
-async def test_at_the_cap_the_notice_stays_pending_and_is_repaired_when_there_is_room(
-    make, monkeypatch
-):
-    harness = make(max_active_rules=1)
+async def test_at_the_cap_the_notice_stays_pending_and_is_repaired_when_there_is_room(make):
+    harness = make(max_active_rules=1, repair_retry_s=0.000_001)
     first = await settled(harness, double_charge("a", tool="send_mail"))
     blocked = await settled(harness, double_charge("b"))
     assert (blocked.repair.status, "cap" in blocked.repair.reason) == ("failed", True)
     assert (await ok(harness.toolset, "harness_mailbox_list"))["status"]["pending_count"] == 1
 
     await ok(harness.toolset, "harness_rule_retire", rule_id=first.repair.rule_id)
-    monkeypatch.setattr("mendloop.workers.notices._REPAIR_RETRY", timedelta(0))
     assert (await settled(harness, double_charge("c"))).repair.status == "candidate_added"

@@ -10,7 +10,7 @@ from mendloop.domain.text import safe_name, safe_parameter
 from mendloop.domain.traces import ToolCall, Trace, is_harness_tool
 from mendloop.projections.mailbox import Notice
 from mendloop.store.client import Store
-from mendloop.workers.recall import from_turn_on
+from mendloop.toolset.traces import from_turn_on
 
 # A correction often has to wait for the customer's answer.
 _TURNS_FOLLOWED = 4

@@ -7,7 +7,7 @@ from mendloop.domain.findings import Condition
 from mendloop.domain.metrics.tool_errors import TRANSIENT
 from mendloop.domain.text import quoted_list
 from mendloop.projections.mailbox import Notice
-from mendloop.workers.evidence import Evidence
+from mendloop.workers.repair.evidence import Evidence
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Unactionable:
 _NO_RULE_HELPS = {
     Condition.OUTAGE: "The tool's service is failing, and no rule for the agent mends that.",
     Condition.EXCEPTION: "The host's code raised, and no rule for the agent mends that.",
-    Condition.FAILED: "A failed outcome does not show by itself which step went wrong.",
+    Condition.FAILED: "A failed check does not show by itself which step went wrong.",
     Condition.STALL: "A score does not show by itself which step went wrong.",
     Condition.REGRESSION: "A score does not show by itself which step went wrong.",
 }

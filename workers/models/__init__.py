@@ -1,0 +1,1 @@
+"""Model calls: one small protocol, LiteLLM behind it, and the retries and the ledger around it."""

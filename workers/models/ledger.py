@@ -1,0 +1,67 @@
+"""Journals every model call, and holds the fleet to its daily token budget."""
+
+import time
+
+from mendloop.domain.events import BudgetSpent, ModelCalled
+from mendloop.logs import get_logger
+from mendloop.projections import spend
+from mendloop.projections.access import Views
+from mendloop.projections.step import Step, transact
+from mendloop.store import clock
+from mendloop.workers.grouping import Grouper
+from mendloop.workers.jobs import through_outages
+from mendloop.workers.models.provider import Fault, ModelError
+
+log = get_logger(__name__)
+
+_MARK_KEPT_MS = 3_600_000
+
+
+class Ledger:
+    def __init__(self, views: Views, budget: int | None) -> None:
+        self._views = views
+        self._budget = budget
+        self._name = clock.new_id("ledger")
+        self._entries: Grouper[tuple[ModelCalled, str | None]] = Grouper(self._journal)
+
+    async def reserve(self, tokens: int, seconds: float) -> str | None:
+        """Sets tokens aside, so that the calls in flight count too. Raises if none are left."""
+        if self._budget is None:
+            return None
+        redis, key = self._views.store.redis, self._views.store.keys.reservations
+        mine, now = f"{clock.new_id('call')}:{tokens}", time.time()
+        pipeline = redis.pipeline().zremrangebyscore(key, "-inf", now).zrange(key, 0, -1)
+        _, others, _ = await pipeline.zadd(key, {mine: now + 2 * seconds}).execute()
+        # Read second: a call that ends between the two reads counts twice, and never not at all.
+        today = await spend.of_day(self._views, clock.now())
+        in_flight = sum(int(other.rpartition(b":")[2]) for other in others)
+        if today.usage.tokens + in_flight < self._budget:
+            return mine
+        await redis.zrem(key, mine)
+        if not today.budget_spent:
+            await transact(self._views, self._mark_spent)
+        raise ModelError(Fault.BUDGET_SPENT)
+
+    async def _mark_spent(self, step: Step) -> None:
+        if not await spend.is_marked_spent(step, clock.now()):
+            log.warning("the daily token budget is spent; model-free scoring goes on")
+            step.append(BudgetSpent(**clock.stamp(), budget=self._budget or 0))
+
+    async def record(self, call: ModelCalled, reservation: str | None) -> None:
+        await self._entries.submit([(call, reservation)])
+
+    async def _journal(self, entries: list[tuple[ModelCalled, str | None]]) -> None:
+        key, mark = self._views.store.keys.once(self._name), entries[0][0].id
+
+        async def decide(step: Step) -> None:
+            # If the reply to this commit was lost, it has been made all the same.
+            if await step.get_absolute([(key, "last")]) == [mark.encode()]:
+                return
+            step.commit.set(key, "last", mark)
+            step.commit.expire(key, _MARK_KEPT_MS)
+            for call, reservation in entries:
+                step.append(call)
+                if reservation:
+                    step.commit.unrank(step.keys.reservations, reservation)
+
+        await through_outages(lambda: transact(self._views, decide))

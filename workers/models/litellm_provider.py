@@ -1,0 +1,145 @@
+"""LiteLLM as a provider. It takes seconds to import, so only a worker with a model does."""
+
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from importlib import import_module
+from typing import Any
+
+from pydantic import SecretStr
+
+from mendloop.config import SetupError
+from mendloop.domain.events import Usage
+from mendloop.domain.secrets import replace_secrets
+from mendloop.domain.transcript import tokens_in
+from mendloop.logs import get_logger
+from mendloop.workers.models.provider import Completion, Fault, ModelError, Request, ToolUse
+
+log = get_logger(__name__)
+
+# Without these it fetches files from the internet as it loads, and reads the host's `.env`.
+_ENVIRONMENT = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+# These find their credentials in ways that a look at the environment cannot confirm.
+_AMBIENT_CREDENTIALS = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama")
+
+
+def _import_litellm(setting: str) -> Any:
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    try:
+        litellm: Any = import_module("litellm")
+    except ImportError as error:
+        raise SetupError(
+            f"{setting} needs LiteLLM: install the extra, with `pip install '.[llm]'` in a clone "
+            "of mendloop or `mendloop[llm]` in your requirements"
+        ) from error
+    # Otherwise it prints to standard output on every error.
+    litellm.suppress_debug_info = True
+    return litellm
+
+
+class LiteLLM:
+    def __init__(self, role: str, name: str, base_url: str | None, key: SecretStr | None) -> None:
+        self.name = name
+        self._litellm = _import_litellm(f"{role}_model")
+        self._options: dict[str, Any] = {"model": name, "drop_params": True, "max_retries": 0}
+        self._complained: set[Fault] = set()
+        try:
+            _, provider, *_ = self._litellm.get_llm_provider(name, api_base=base_url)
+        except Exception:
+            raise SetupError(
+                f"{role}_model: {name!r} is no LiteLLM id. Name the provider first, as in "
+                f"'openai/{name.rpartition('/')[2]}'"
+            ) from None
+        if base_url:
+            self._options["api_base"] = base_url
+        if key:
+            self._options["api_key"] = key.get_secret_value()
+        elif missing := self._missing_keys(provider):
+            if not base_url:
+                raise SetupError(
+                    f"{role}_model {name!r} has no key: set {' or '.join(missing)}, or "
+                    f"HARNESS_{role.upper()}_API_KEY"
+                )
+            # A local server wants none, and the client insists on one.
+            self._options["api_key"] = "none"
+
+    def _missing_keys(self, provider: str) -> list[str]:
+        if provider.startswith(_AMBIENT_CREDENTIALS):
+            return []
+        missing = self._litellm.validate_environment(self.name)["missing_keys"]
+        return [name for name in missing if name.endswith("KEY")]
+
+    async def complete(self, request: Request, timeout_s: float) -> Completion:
+        options = {**self._options, "max_tokens": request.max_tokens, "timeout": timeout_s}
+        if request.tools:
+            options["tools"] = list(request.tools)
+        if request.schema:
+            described = {"name": request.schema["title"], "schema": request.schema, "strict": True}
+            options["response_format"] = {"type": "json_schema", "json_schema": described}
+        try:
+            reply = await self._litellm.acompletion(messages=list(request.messages), **options)
+            return self._read(reply, request)
+        except Exception as error:
+            raise self._translate(error) from error
+
+    def _read(self, reply: Any, request: Request) -> Completion:
+        choice = reply.choices[0]
+        message = choice.message
+        uses = [
+            ToolUse(call.id, call.function.name or "", call.function.arguments or "")
+            for call in message.tool_calls or ()
+        ]
+        text = message.content or ""
+        counted = getattr(reply, "usage", None)
+        # A server that reports no usage must not be free of the budget.
+        usage = Usage(
+            1,
+            getattr(counted, "prompt_tokens", 0) or tokens_in(str(request.messages)),
+            getattr(counted, "completion_tokens", 0) or tokens_in(text + str(uses)),
+            reply._hidden_params.get("response_cost") or None,
+        )
+        extra = getattr(message, "provider_specific_fields", None) or {}
+        refused = choice.finish_reason in ("content_filter", "refusal") or extra.get("refusal")
+        return Completion(text, uses, usage, choice.finish_reason == "length", bool(refused))
+
+    def _translate(self, error: Exception) -> ModelError:
+        litellm, status = self._litellm, getattr(error, "status_code", None)
+        if isinstance(error, litellm.ContextWindowExceededError) or status == 413:
+            fault = Fault.TOO_LONG
+        elif isinstance(error, litellm.ContentPolicyViolationError):
+            fault = Fault.REFUSED
+        elif isinstance(error, litellm.Timeout):
+            fault = Fault.TIMEOUT
+        elif status == 429:
+            fault = Fault.RATE_LIMITED
+        elif status in (401, 402, 403, 404):
+            fault = Fault.DENIED
+        elif status in (400, 422):
+            fault = Fault.BAD_REQUEST
+        else:
+            fault = Fault.UNAVAILABLE
+        if fault not in self._complained:
+            self._complained.add(fault)
+            # The operator needs the provider's words once, and the journal may not hold them.
+            key = self._options.get("api_key") or "\0"
+            said = replace_secrets(str(error).replace(key, "..."), lambda *_: "...")[:300]
+            log.warning("a model call failed", model=self.name, provider_said=said)
+        return ModelError(fault, f"HTTP {status}" if status else "", _retry_after(error))
+
+
+def _retry_after(error: Exception) -> float | None:
+    response = getattr(error, "response", None)
+    sources = (getattr(error, "litellm_response_headers", None), getattr(response, "headers", None))
+    for headers in filter(None, sources):
+        if value := {name.lower(): v for name, v in headers.items()}.get("retry-after"):
+            with suppress(ValueError):
+                return max(float(value), 0)
+            with suppress(ValueError, TypeError):
+                return max((parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds(), 0)
+    return None

@@ -1,0 +1,129 @@
+"""All that the repair agent can do. It can read its own evidence, and propose. It cannot write."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from mendloop.domain.provenance import Sources
+from mendloop.domain.rules import GLOBAL_SCOPE
+from mendloop.domain.transcript import quoted
+from mendloop.toolset import authoring
+from mendloop.toolset.dispatch import problems_in
+from mendloop.toolset.operation import RefusedError
+from mendloop.toolset.rules import RuleText, Scope
+from mendloop.workers.models.provider import Json
+from mendloop.workers.repair.dossier import Dossier, shown_rules
+from mendloop.workers.repair.proposal import Proposal, draft_for
+
+Resolution = Literal["already_covered", "duplicate", "unactionable", "no_proposal"]
+
+_REASONS: dict[Resolution, str] = {
+    "already_covered": "The repair agent found that a live rule addresses this.",
+    "duplicate": "The repair agent found that its rule exists already.",
+    "unactionable": "The repair agent found that no rule for the agent would help.",
+    "no_proposal": "The repair agent found too little evidence for a rule.",
+}
+
+
+class ReadTrace(BaseModel):
+    """Read one of this notice's traces at greater length, with the session that led up to it."""
+
+    trace_id: str
+
+
+class SearchRules(BaseModel):
+    """Search the existing rules, live and retired."""
+
+    query: str = Field(max_length=2_000)
+
+
+class AddRule(BaseModel):
+    """Propose the one candidate rule for this notice. If it is accepted, your work is done."""
+
+    rule: RuleText
+    rationale: str = Field("", description="What in the evidence calls for it.")
+    scope: Scope | None = Field(None, description="`global`, or a short topic such as `payments`.")
+
+
+class Resolve(BaseModel):
+    """Close the notice with no new rule."""
+
+    status: Resolution
+    reason: str
+    rule_id: str | None = Field(None, description="The rule, if already_covered or duplicate.")
+
+
+_SHAPES: dict[str, type[BaseModel]] = {
+    "read_trace": ReadTrace,
+    "search_rules": SearchRules,
+    "add_rule": AddRule,
+    "resolve": Resolve,
+}
+
+
+def _definition(name: str, shape: type[BaseModel]) -> Json:
+    schema = shape.model_json_schema()
+    function = {"name": name, "description": schema.pop("description"), "parameters": schema}
+    return {"type": "function", "function": function}
+
+
+TOOLS = [_definition(name, shape) for name, shape in _SHAPES.items()]
+
+
+class Actions:
+    def __init__(self, dossier: Dossier, policy: str, trace_tokens: int) -> None:
+        self._dossier = dossier
+        self._sources = Sources(dossier.traces, policy)
+        self._trace_tokens = trace_tokens
+        # The guard's latest objection, for the journal if the agent never gets past it.
+        self.objection: str | None = None
+
+    def take(self, name: str, arguments: str) -> Proposal | str:
+        """The episode's end, or the text to answer the model with."""
+        handlers: dict[str, Callable[[Any], Proposal | str]] = {
+            "read_trace": self._read_trace,
+            "search_rules": self._search_rules,
+            "add_rule": self._add_rule,
+            "resolve": self._resolve,
+        }
+        if name not in handlers:
+            return f"Error: there is no such tool. Choose from {', '.join(handlers)}."
+        try:
+            return handlers[name](_SHAPES[name].model_validate_json(arguments or "{}"))
+        except ValidationError as error:
+            return f"Error: {problems_in(error)}"
+        except RefusedError as refusal:
+            return f"Refused: {refusal}"
+
+    def _read_trace(self, asked: ReadTrace) -> str:
+        exhibit = (self._dossier.flagged | self._dossier.contrast).get(asked.trace_id)
+        if exhibit is None:
+            raise RefusedError("trace_id: that trace is no part of this notice's evidence")
+        return quoted(exhibit.shown(self._trace_tokens))
+
+    def _search_rules(self, asked: SearchRules) -> str:
+        return quoted(
+            shown_rules([rule for rule, _ in self._dossier.book.index.search(asked.query)])
+        )
+
+    def _add_rule(self, asked: AddRule) -> Proposal:
+        draft = draft_for(self._dossier.notice, asked.rule, asked.scope or GLOBAL_SCOPE)
+        try:
+            authoring.screen(draft, self._sources, ("rule", "scope"))
+            twin = self._dossier.book.like(draft.rule)
+            if twin and not twin.live:
+                raise RefusedError(f"rule: it is nearly the same as {twin.id}, which was retired")
+        except RefusedError as refusal:
+            self.objection = str(refusal)
+            raise
+        return Proposal("candidate_added", draft=draft, explanation=asked.rationale)
+
+    def _resolve(self, asked: Resolve) -> Proposal:
+        rule_id = None
+        if asked.status in ("already_covered", "duplicate"):
+            rule = self._dossier.book.by_id.get(asked.rule_id or "")
+            if rule is None or (asked.status == "already_covered" and not rule.live):
+                raise RefusedError("rule_id: name the existing rule; only a live one can cover")
+            rule_id = rule.id
+        return Proposal(asked.status, _REASONS[asked.status], rule_id, explanation=asked.reason)

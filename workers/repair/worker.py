@@ -1,0 +1,166 @@
+"""The repair worker: gives a notice one candidate rule, or resolves it with a reason."""
+
+from dataclasses import replace
+
+from mendloop.config import HarnessConfig
+from mendloop.domain.events import NoticeResolved, RepairFinished, RepairRequested
+from mendloop.domain.findings import TRAJECTORY, Condition
+from mendloop.domain.ids import explanation_id
+from mendloop.domain.metrics import Declared
+from mendloop.domain.provenance import Sources
+from mendloop.domain.rules import Draft
+from mendloop.producers.snapshots import snapshot
+from mendloop.projections import mailbox, repairs
+from mendloop.projections.access import Views
+from mendloop.projections.rules import Book, Shelf
+from mendloop.projections.step import Step, transact
+from mendloop.store.clock import stamp
+from mendloop.store.keys import Stage
+from mendloop.toolset import authoring
+from mendloop.toolset.operation import RefusedError
+from mendloop.workers import escalation
+from mendloop.workers.jobs import Batch, Job
+from mendloop.workers.repair import drafting, evidence
+from mendloop.workers.repair.agent import Agent
+from mendloop.workers.repair.dossier import compile_dossier
+from mendloop.workers.repair.proposal import Proposal, draft_for
+
+AUTHOR = "repair"
+
+_EXPLANATION_CHARS = 4_000
+# A low score has many causes, so one rule for its signature does not cover it.
+_MANY_CAUSES = (Condition.FAILED, *TRAJECTORY)
+_HELD_BY_STORM = Proposal("failed", "No model is called during a storm of notices.")
+
+
+class Repairer:
+    stage: Stage = "repair"
+    accepts: tuple[type[RepairRequested], ...] = (RepairRequested,)
+    batch_size = 1
+    capacity = 8
+
+    def __init__(self, views: Views, agent: Agent | None, config: HarnessConfig) -> None:
+        self._views = views
+        self._shelf = Shelf(views)
+        self._agent = agent
+        self._config = config
+        self._declared = Declared(config.read_only_tools, config.side_effect_tools)
+
+    async def handle(self, batch: Batch[RepairRequested]) -> None:
+        request = batch.jobs[0].event
+        notice = await mailbox.notice(self._views, request.notice_id)
+        if notice is None:
+            raise LookupError(f"there is no notice {request.notice_id}")
+        # A restore queues unfinished repairs again, so a request may come twice.
+        wanted = await repairs.states(self._views, [notice.id]) == [request]
+        proposal = await self._propose(request, notice) if wanted else None
+
+        async def decide(step: Step, _: list[Job[RepairRequested]]) -> None:
+            if proposal and await repairs.state(step, notice.id) == request:
+                await self._conclude(step, request, notice, proposal)
+
+        await batch.commit(decide)
+
+    async def _propose(self, request: RepairRequested, notice: mailbox.Notice) -> Proposal:
+        book = await self._shelf.current()
+        if moot := _moot(notice, notice.resolved, book):
+            return moot
+        # A model might answer an outage with "avoid this tool", so it is never asked.
+        if self._agent is None or notice.finding.condition is Condition.OUTAGE:
+            return await self._from_template(notice, book)
+        try:
+            authoring.check_room(book, self._config)
+        except RefusedError as refusal:
+            return Proposal("failed", str(refusal))
+        if await transact(self._views, lambda step: escalation.in_a_storm(step, self._config)):
+            return _HELD_BY_STORM
+        return await self._agent.propose(request, await compile_dossier(self._views, notice, book))
+
+    async def _from_template(self, notice: mailbox.Notice, book: Book) -> Proposal:
+        text = drafting.draft(
+            notice, await evidence.gather(self._views.store, notice, self._declared)
+        )
+        if isinstance(text, drafting.Unactionable):
+            return Proposal("unactionable", text.reason)
+        # What an operator has retired must not come back by itself, with other parameters named.
+        for rule in book.by_id.values():
+            if rule.author == AUTHOR and rule.signature == notice.finding.signature:
+                return Proposal(
+                    "duplicate", f"The same rule exists, and is {rule.status}.", rule.id
+                )
+        draft = draft_for(notice, text)
+        try:
+            # It holds nothing of the traces but names, so there are no sources to compare with.
+            authoring.screen(draft, Sources(), ("rule",))
+        except RefusedError as refusal:
+            return Proposal("unactionable", f"The guard refused the {refusal}.")
+        return Proposal("candidate_added", draft=draft)
+
+    async def _conclude(
+        self, step: Step, request: RepairRequested, notice: mailbox.Notice, proposal: Proposal
+    ) -> None:
+        standing = await mailbox.standing(step, notice.id)
+        resolved = standing.resolved if standing else None
+        book = await self._shelf.for_step(step)
+        # Things may have moved on while the model thought.
+        result = _moot(notice, resolved, book) or proposal
+        if result.draft:
+            result = self._add(step, book, request, result.draft)
+        finished = RepairFinished(
+            **stamp(),
+            session=request.session,
+            cause=request.id,
+            notice_id=notice.id,
+            attempt=request.attempt,
+            status=result.status,
+            rule_id=result.rule_id,
+            reason=result.reason,
+            usage=proposal.usage,
+        )
+        step.append(finished)
+        step.commit.wake(notice.id)
+        if proposal.explanation:
+            body = snapshot(proposal.explanation[:_EXPLANATION_CHARS], "explanation")
+            step.commit.store(explanation_id(notice.id), body, self._views.store.content_ttl_ms)
+        if result.status in repairs.FAILURES:
+            if result is not _HELD_BY_STORM:
+                await escalation.after_failed_repair(step, self._config, finished)
+        elif not resolved:
+            step.append(_resolution(finished))
+
+    def _add(self, step: Step, book: Book, request: RepairRequested, draft: Draft) -> Proposal:
+        if twin := book.like(draft.rule):
+            return Proposal("duplicate", f"The same rule exists, and is {twin.status}.", twin.id)
+        try:
+            rule = authoring.add(
+                step, book, draft, self._config, AUTHOR, request.session, request.id
+            )
+        except RefusedError as refusal:
+            return Proposal("failed", str(refusal))
+        return Proposal("candidate_added", rule_id=rule.id)
+
+
+def _moot(notice: mailbox.Notice, resolved: NoticeResolved | None, book: Book) -> Proposal | None:
+    """Why the notice needs no rule written for it."""
+    if resolved:
+        done = Proposal("no_proposal", "The notice was acknowledged meanwhile.", resolved.rule_id)
+        return replace(done, status="already_covered") if resolved.rule_id else done
+    finding = notice.finding
+    if finding.condition not in _MANY_CAUSES:
+        for rule in book.live:
+            if finding.signature in rule.tags:
+                return Proposal("already_covered", "A live rule addresses this signature.", rule.id)
+    return None
+
+
+def _resolution(finished: RepairFinished) -> NoticeResolved:
+    return NoticeResolved(
+        **stamp(),
+        session=finished.session,
+        cause=finished.id,
+        notice_id=finished.notice_id,
+        resolution=finished.status,
+        actor=AUTHOR,
+        rule_id=finished.rule_id,
+        note=finished.reason,
+    )

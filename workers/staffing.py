@@ -1,0 +1,87 @@
+"""Builds the workers that the settings ask for, with their models and users' metrics."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
+
+from mendloop.config import HarnessConfig, SetupError, load_function
+from mendloop.domain.events import WHOLE_TURN
+from mendloop.domain.findings import PASS_FAIL_METRICS
+from mendloop.domain.ladder import TIERS
+from mendloop.domain.turn_view import Metric
+from mendloop.projections.access import Views
+from mendloop.toolset.pandaprobe import Platform
+from mendloop.workers.evaluator import Evaluator
+from mendloop.workers.gate import Gate
+from mendloop.workers.jobs import Worker
+from mendloop.workers.models.ledger import Ledger
+from mendloop.workers.models.litellm_provider import LiteLLM
+from mendloop.workers.models.model import Model
+from mendloop.workers.recall import Recall
+from mendloop.workers.repair.agent import Agent
+from mendloop.workers.repair.worker import Repairer
+from mendloop.workers.reviewer import Reviewer
+from mendloop.workers.scoring.custom import CustomMetrics
+from mendloop.workers.scoring.judge import NEW_REQUEST, Judge
+from mendloop.workers.scoring.panel import Panel
+from mendloop.workers.scoring.platform import PlatformScorer
+
+_METRIC_NAME = re.compile(r"[A-Za-z]\w{0,63}", re.ASCII)
+_TAKEN = {*PASS_FAIL_METRICS, *(name for tier in TIERS.values() for name in tier)}
+_TAKEN |= {WHOLE_TURN, NEW_REQUEST}
+
+
+def hire(
+    views: Views,
+    config: HarnessConfig,
+    roles: Collection[str],
+    metrics: Sequence[Metric] | Mapping[str, Metric | str] = (),
+    platform: Platform | None = None,
+) -> list[Worker[Any]]:
+    """Raises `SetupError`, with the fix, for whatever a role needs and lacks. It may block."""
+    ledger, workers = Ledger(views, config.daily_token_budget), list[Worker[Any]]()
+
+    def model(role: Literal["judge", "repair"]) -> Model | None:
+        name, url, key = (getattr(config, f"{role}_{s}") for s in ("model", "base_url", "api_key"))
+        return Model(LiteLLM(role, name, url, key), ledger, config) if name else None
+
+    if "evaluator" in roles:
+        panel, recall = _panel(config, model("judge"), metrics, platform), Recall(views.store)
+        workers += [kind(views.store, recall, panel, config) for kind in (Evaluator, Reviewer)]
+    if "gate" in roles:
+        workers.append(Gate(config))
+    if "repair" in roles:
+        repairer = model("repair")
+        workers.append(Repairer(views, Agent(repairer, config) if repairer else None, config))
+    return workers
+
+
+def _panel(
+    config: HarnessConfig,
+    model: Model | None,
+    given: Sequence[Metric] | Mapping[str, Metric | str],
+    platform: Platform | None,
+) -> Panel:
+    named: list[tuple[str, Metric | str]] = list(config.rubrics.items())
+    for entry in config.metrics:
+        name, _, path = entry.rpartition("=")
+        named.append((name or re.split("[:.]", path)[-1], load_function(path, "metrics")))
+    if isinstance(given, Mapping):
+        named += given.items()
+    else:
+        named += [(getattr(function, "__name__", ""), function) for function in given]
+    names = [name for name, _ in named]
+    for name, metric in named:
+        if not isinstance(name, str) or not _METRIC_NAME.fullmatch(name):
+            raise SetupError(f"metrics: {name!r} is no name for a metric; pass {{name: function}}")
+        if name in _TAKEN or names.count(name) > 1:
+            raise SetupError(f"metrics: the name {name!r} is taken; choose another")
+        if not (callable(metric) or isinstance(metric, str)):
+            raise SetupError(f"metrics: {name!r} is neither a function nor a rubric")
+    rubrics = {name: metric for name, metric in named if isinstance(metric, str)}
+    functions = {name: metric for name, metric in named if not isinstance(metric, str)}
+    if rubrics and model is None:
+        raise SetupError("rubrics need a judge: set judge_model")
+    judge = Judge(model, config.judge_context_tokens) if model else None
+    ladder = PlatformScorer(platform, config.pandaprobe_timeout_s) if platform else judge
+    return Panel(config, ladder, judge, rubrics, CustomMetrics(functions, config.metric_timeout_s))

@@ -6,7 +6,7 @@ import click
 
 from mendloop import __version__
 
-_COMMANDS = ("demo", "ingest", "rebuild", "worker")
+_COMMANDS = ("calibrate", "demo", "ingest", "rebuild", "worker")
 
 
 class _Commands(click.Group):

@@ -12,7 +12,7 @@ from pydantic_settings import SettingsError
 from redis.exceptions import RedisError
 
 from mendloop.bootstrap import store_for
-from mendloop.config import HarnessConfig
+from mendloop.config import HarnessConfig, SetupError
 from mendloop.domain.codec import NewerFormatError
 from mendloop.domain.text import printable
 from mendloop.logs import describe
@@ -50,7 +50,7 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
         except ValidationError as error:
             problems = (f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
             raise Failure(f"bad setting {'; '.join(problems)}") from None
-        except (StoreError, NewerFormatError, SettingsError) as error:
+        except (StoreError, NewerFormatError, SettingsError, SetupError) as error:
             raise Failure(str(error)) from None
         except RedisError as error:
             raise Failure(f"cannot use Redis: {describe(error)}") from None

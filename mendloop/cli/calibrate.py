@@ -1,0 +1,95 @@
+"""`mendloop calibrate`."""
+
+import asyncio
+import json
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.table import Table
+
+from mendloop.cli import terminal
+from mendloop.cli.calibration import ENOUGH_SESSIONS, Recorded, best_row, calibrate
+from mendloop.cli.labels import read_labels
+from mendloop.cli.options import Failure, json_option, opened, with_config
+from mendloop.cli.terminal import counted, plain
+from mendloop.config import HarnessConfig
+
+
+@click.command("calibrate")
+@click.option(
+    "--labels",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="CSV or JSON with session_id and outcome (1 is success), to use instead of the recorded.",
+)
+@json_option
+@with_config
+def command(config: HarnessConfig, labels: Path | None, as_json: bool) -> None:
+    """Show how noisy each recorded metric is, and how well it predicts a failed session."""
+    given = read_labels(labels) if labels else None
+    recorded = asyncio.run(_read(config))
+    if not recorded.sessions:
+        raise Failure(f"namespace {config.namespace!r} has no scored turns")
+    report = calibrate(recorded, given)
+    if given and not report["labelled"]:
+        raise Failure(f"no session in {labels} is in namespace {config.namespace!r}")
+    if as_json:
+        click.echo(json.dumps(report))
+    else:
+        _show(report)
+
+
+async def _read(config: HarnessConfig) -> Recorded:
+    recorded = Recorded(config.gate_window)
+    async with opened(config) as store:
+        await recorded.read(store)
+    return recorded
+
+
+def _show(report: dict[str, Any]) -> None:
+    out = terminal.console()
+    out.print(
+        f"{counted(report['sessions'], 'session')}, {report['labelled']:,} with an outcome, "
+        f"{report['failed']:,} failed."
+    )
+    if report["unmatched_labels"]:
+        out.print(f"Outcomes for sessions with no scored turn: {report['unmatched_labels']:,}.")
+    table = Table("Metric", "Noise", "AUROC", "95% interval", box=None, pad_edge=False)
+    for name, metric in report["metrics"].items():
+        interval = " to ".join(map(_figure, metric["auroc_interval"] or ()))
+        table.add_row(plain(name), _figure(metric["noise"]), _figure(metric["auroc"]), interval)
+    out.print()
+    out.print(table)
+    for name, metric in report["metrics"].items():
+        if any(row["flagged"] for row in metric["sweep"]):
+            out.print()
+            out.print(_sweep(name, metric["sweep"]))
+    out.print()
+    for item in report["suggested"]:
+        out.print(plain(f"HARNESS_{item['setting'].upper()}={item['value']}  # {item['why']}"))
+    if "gate_target" not in {item["setting"] for item in report["suggested"]}:
+        out.print(
+            "No gate_target is suggested. That takes a graded metric that beats chance, on at "
+            f"least {ENOUGH_SESSIONS} failed and {ENOUGH_SESSIONS} successful sessions."
+        )
+
+
+def _sweep(name: str, sweep: list[dict[str, Any]]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in (f"{name} below", "Flagged", "Precision", "Recall", "F1"):
+        table.add_column(plain(heading))
+    best = best_row(sweep)
+    for flagged, same in groupby(sweep, key=lambda row: row["flagged"]):
+        rows = list(same)
+        row = best if best in rows else rows[0]
+        if flagged:
+            figures = (_figure(row[key]) for key in ("precision", "recall", "f1"))
+            table.add_row(
+                _figure(row["below"]), str(flagged), *figures, style="bold" * (row is best)
+            )
+    return table
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"

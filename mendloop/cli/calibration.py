@@ -1,0 +1,130 @@
+"""Weighs each recorded metric against the sessions' outcomes, and suggests settings."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any
+
+from mendloop.domain import calibration, codec
+from mendloop.domain.events import OutcomeScored, TurnScored
+from mendloop.domain.findings import OUTCOME, PASS_FAIL_METRICS, PASS_MARK
+from mendloop.domain.gate import Noise
+from mendloop.store import journal
+from mendloop.store.client import Store
+
+# Fewer sessions than this of either kind, or fewer changes, support no suggestion.
+ENOUGH_SESSIONS = 10
+_ENOUGH_CHANGES = 30
+_THRESHOLDS = [round(step / 20, 2) for step in range(1, 21)]
+
+
+@dataclass(slots=True)
+class _Track:
+    """One metric in one session."""
+
+    recent: deque[float]
+    lowest: float = 1.0
+
+
+@dataclass(slots=True)
+class Recorded:
+    window: int
+    noise: dict[str, Noise] = field(default_factory=lambda: defaultdict(Noise))
+    tracks: dict[str, dict[str, _Track]] = field(default_factory=lambda: defaultdict(dict))
+    sessions: set[str] = field(default_factory=set)
+    # From the verifier, and as reported for the session, which outranks it.
+    verdicts: dict[str, float] = field(default_factory=dict)
+    outcomes: dict[str, float] = field(default_factory=dict)
+
+    async def read(self, store: Store) -> None:
+        async for page in journal.pages(store):
+            for event in (codec.decode(body) for _, body in page):
+                if isinstance(event, OutcomeScored):
+                    self.outcomes[event.session] = event.outcome
+                elif isinstance(event, TurnScored):
+                    self._add(event)
+
+    def _add(self, turn: TurnScored) -> None:
+        self.sessions.add(turn.session)
+        for metric, score in turn.scores.items():
+            if metric == OUTCOME:
+                self.verdicts[turn.session] = score
+                continue
+            self.noise[metric] = self.noise[metric].after(score, turn.changes.get(metric))
+            track = self.tracks[metric].setdefault(turn.session, _Track(deque(maxlen=self.window)))
+            track.recent.append(score)
+            track.lowest = min(track.lowest, score)
+
+
+def calibrate(recorded: Recorded, labels: Mapping[str, float] | None) -> dict[str, Any]:
+    given = recorded.verdicts | recorded.outcomes if labels is None else labels
+    failed = {s: outcome < PASS_MARK for s, outcome in given.items() if s in recorded.sessions}
+    metrics = {name: _weigh(name, recorded, failed) for name in sorted(recorded.tracks)}
+    return {
+        "sessions": len(recorded.sessions),
+        "labelled": len(failed),
+        "failed": sum(failed.values()),
+        "unmatched_labels": len(given) - len(failed),
+        "metrics": metrics,
+        "suggested": _suggest(metrics),
+    }
+
+
+def _weigh(name: str, recorded: Recorded, failed: Mapping[str, bool]) -> dict[str, Any]:
+    noise = recorded.noise[name]
+    graded = name not in PASS_FAIL_METRICS and not noise.pass_or_fail
+    # A graded metric is taken as the gate sees it at a session's end.
+    levels = {
+        session: fmean(track.recent) if graded else track.lowest
+        for session, track in recorded.tracks[name].items()
+        if session in failed
+    }
+    truth = [failed[session] for session in levels]
+    separation = calibration.separation([-level for level in levels.values()], truth)
+    sweep = []
+    for threshold in _THRESHOLDS if separation else ():
+        hits = calibration.hits([level < threshold for level in levels.values()], truth)
+        sweep.append({"below": threshold, **asdict(hits), "f1": hits.f1})
+    measured = graded and noise.changes
+    return {
+        "graded": graded,
+        "noise": math.sqrt(noise.sum_of_squares / 2 / noise.changes) if measured else None,
+        "changes": noise.changes,
+        "labelled": len(truth),
+        "failed": sum(truth),
+        "auroc": separation and separation.auroc,
+        "auroc_interval": separation and [separation.low, separation.high],
+        "sweep": sweep,
+    }
+
+
+def best_row(sweep: list[dict[str, Any]]) -> dict[str, Any]:
+    """The row with the best F1. Of equals, the middle one, which has a margin on both sides."""
+    top = max(row["f1"] for row in sweep)
+    equals = [row for row in sweep if row["f1"] == top]
+    return equals[len(equals) // 2]
+
+
+def _suggest(metrics: Mapping[str, dict[str, Any]]) -> list[dict[str, Any]]:
+    graded = {name: metric for name, metric in metrics.items() if metric["graded"]}
+    suggested = []
+    telling = [
+        name
+        for name, m in graded.items()
+        if min(m["failed"], m["labelled"] - m["failed"]) >= ENOUGH_SESSIONS
+        and m["auroc_interval"][0] > 0.5
+    ]
+    if telling:
+        name = max(telling, key=lambda name: graded[name]["auroc"])
+        why = f"the best F1 of {name}, on these same sessions"
+        value = best_row(graded[name]["sweep"])["below"]
+        suggested.append({"setting": "gate_target", "value": value, "why": why})
+    noises = {n: m["noise"] for n, m in graded.items() if m["changes"] >= _ENOUGH_CHANGES}
+    if noises:
+        name = min(noises, key=noises.__getitem__)
+        why = f"twice the noise of the quietest metric, {name}, and at least 0.1"
+        value = round(max(2 * noises[name], 0.1), 2)
+        suggested.append({"setting": "gate_drop", "value": min(value, 1.0), "why": why})
+    return suggested

@@ -1,0 +1,117 @@
+"""Reads a file of labels: which sessions succeeded, as CSV, JSON or JSON Lines."""
+
+import csv
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mendloop.cli.options import Failure
+from mendloop.domain.text import words
+from mendloop.producers.payloads import as_score
+from mendloop.producers.recordings import BadRecord, open_text, read_records
+
+_SESSION_COLUMNS = ("session_id", "session", "id")
+# Whether a high value in the column means success.
+_OUTCOME_COLUMNS = {
+    "outcome": True,
+    "success": True,
+    "reward": True,
+    "passed": True,
+    "failed": False,
+}
+_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_VERDICTS = {
+    **dict.fromkeys(["success", "succeeded", "pass", "passed", "good", "ok"], 1.0),
+    **dict.fromkeys(["failure", "fail", "failed", "bad"], 0.0),
+}
+_EXPECTED = f"`session_id`, and one of {', '.join(_OUTCOME_COLUMNS)}"
+_TITLE_ROWS = 10
+
+Row = tuple[str, Mapping[str, Any]]
+
+
+def read_labels(path: Path) -> dict[str, float]:
+    """Each session's outcome, where 1 is success. A row with an empty outcome is left out."""
+    labels: dict[str, float] = {}
+    for position, row in _rows(path):
+        where = ", ".join(filter(None, (str(path), position)))
+        cells = {_column(name): value for name, value in row.items()}
+        key = next((name for name in _SESSION_COLUMNS if name in cells), None)
+        column = next((name for name in (*_OUTCOME_COLUMNS, "label") if name in cells), None)
+        if key is None or column is None:
+            raise Failure(f"{where}: expected {_EXPECTED}")
+        if cells[column] is None or not str(cells[column]).strip():
+            continue
+        session, outcome = str(cells[key] or "").strip(), _outcome(column, cells[column])
+        if outcome is None or not session:
+            hint = "success or failure" if column == "label" else "from 0 to 1, true or false"
+            raise Failure(f"{where}: expected a session, and `{column}` as {hint}")
+        if labels.setdefault(session, outcome) != outcome:
+            raise Failure(f"{where}: session {session[:80]!r} has two different labels")
+    if not labels:
+        raise Failure(f"{path} holds no labels: expected {_EXPECTED}")
+    return labels
+
+
+def _column(name: object) -> str:
+    return "_".join(words(str(name)))
+
+
+def _outcome(column: str, value: Any) -> float | None:
+    text = str(value).strip().lower()
+    # A `label` of 1 could mean either.
+    if text in _VERDICTS or column == "label":
+        return _VERDICTS.get(text)
+    try:
+        number = _TRUTH[text] if text in _TRUTH else as_score(float(text.replace(",", ".")))
+    except ValueError:
+        return None
+    return number if number is None or _OUTCOME_COLUMNS[column] else 1 - number
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    try:
+        with open_text(path) as file:
+            text = file.read()
+        text.encode()
+    except UnicodeError:
+        raise Failure(f"{path} is not UTF-8: save it as UTF-8") from None
+    return _json_rows(path) if text.lstrip()[:1] in ("{", "[") else _csv_rows(path, text)
+
+
+def _json_rows(path: Path) -> Iterator[Row]:
+    for record in read_records(path):
+        if isinstance(record, BadRecord):
+            raise Failure(f"{path}, {record.position}: {record.reason}")
+        if not isinstance(record.value, dict):
+            raise Failure(f"{path}, {record.position}: expected an object with {_EXPECTED}")
+        if record.position or {_column(name) for name in record.value} & set(_SESSION_COLUMNS):
+            yield record.position, record.value
+        else:
+            for number, (session, outcome) in enumerate(record.value.items(), 1):
+                yield f"entry {number}", {"session_id": session, "outcome": outcome}
+
+
+def _csv_rows(path: Path, text: str) -> Iterator[Row]:
+    lines = text.split("\n")
+    for skipped, line in enumerate(lines[:_TITLE_ROWS]):
+        for delimiter in ",;\t|":
+            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if len(header) > 1 and set(map(_column, header)) & set(_SESSION_COLUMNS):
+                return _below(header, lines, skipped + 1, delimiter, path)
+    raise Failure(f"{path} has no header row: expected {_EXPECTED}")
+
+
+def _below(
+    header: list[str], lines: list[str], start: int, delimiter: str, path: Path
+) -> Iterator[Row]:
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            position = f"line {start + reader.line_num}"
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise Failure(f"{path}, {position}: has more cells than the header")
+            if any(cell.strip() for cell in cells) and cells != header:
+                yield position, dict(zip(header, [*cells, *[""] * len(header)], strict=False))
+    except csv.Error as error:
+        raise Failure(f"{path}, line {start + reader.line_num}: {error}") from None

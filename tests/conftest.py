@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from mendloop import Harness, HarnessConfig
+from mendloop.testing import ScriptedModel
 from tests import rig
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -74,9 +75,9 @@ def embedded(request, tmp_path):
 def open_harness():
     made = []
 
-    def open_harness(verifier=None, **settings):
+    def open_harness(code=None, verifier=None, **settings):
         config = HarnessConfig(**{"close_timeout_s": 2, **settings})
-        made.append(Harness.create(config, verifier=verifier))
+        made.append(Harness.create(config, verifier=verifier, **(code or {})))
         return made[-1]
 
     yield open_harness
@@ -92,6 +93,12 @@ def make(store, open_harness):
 @pytest.fixture
 def harness(make):
     return make()
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Wires the parts together."""
 
 import asyncio
+import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -78,6 +79,7 @@ class Parts:
         self.briefing = Briefing(shelf)
         self.context = Context(config, self.views, shelf, self.producer, platform)
         self._workers: Runtime | None = None
+        self._warming: asyncio.Task[None] | None = None
 
     @classmethod
     def assemble(cls, config: HarnessConfig, code: UserCode, *, open_now: bool = True) -> "Parts":
@@ -100,15 +102,34 @@ class Parts:
             await self.store.ready()
         if self._workers:
             self._workers.start()
+        self._warming = asyncio.create_task(self._warm_up())
+
+    async def _warm_up(self) -> None:
+        """Some Pythons start no thread at exit, and a first connection needs one for DNS."""
+        with suppress(Exception):
+            await self.context.shelf.current()
 
     async def drain(self) -> None:
         """These workers may be the only ones, so they get time to finish what was published."""
         seconds = self.config.close_timeout_s
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                if await self.flush(seconds) and self._workers:
-                    sessions = list(self.producer.publisher.recent)
-                    await asyncio.gather(*(self.barrier.settle(s, seconds) for s in sessions))
+        while True:
+            before = self.store.commits
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._finish_published()
+                    return
+            if self.producer.stop_waiting_for_verifier():
+                continue
+            if not self.store.forgets_jobs:
+                return
+            if self.store.commits == before:
+                log.error("closing with turns unscored, which only a Redis server would keep")
+                return
+
+    async def _finish_published(self) -> None:
+        if await self.flush(math.inf) and self._workers:
+            sessions = list(self.producer.publisher.recent)
+            await asyncio.gather(*(self.barrier.settle(s, math.inf) for s in sessions))
 
     async def flush(self, timeout: float, session: str | None = None) -> bool:
         publisher = self.producer.publisher
@@ -123,6 +144,8 @@ class Parts:
 
     async def close(self) -> None:
         await self.drain()
+        if self._warming:
+            self._warming.cancel()
         await self.producer.publisher.close()
         await self.barrier.close()
         if self._workers:

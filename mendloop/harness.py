@@ -5,10 +5,11 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ from mendloop.producers.redaction import Redactor
 from mendloop.producers.results import SettleResult
 from mendloop.producers.turns import Turn
 from mendloop.producers.verifier import Verifier
+from mendloop.producers.waits import Wait, Work
 from mendloop.toolset import Toolset, briefing
 from mendloop.toolset.catalogue import ALL_OPERATIONS, TASK_OPERATIONS
 from mendloop.toolset.operation import Context, RefusedError
@@ -117,38 +119,37 @@ class Harness:
         self, session_id: str | None = None, outcome: float | None = None
     ) -> bool:
         """Closes a session, with its outcome if known (1 is success). True once that is stored."""
-        return await background.run(self._end_session(session_id, outcome))
+        return await self._end_session(session_id, outcome).result()
 
     def end_session_sync(self, session_id: str | None = None, outcome: float | None = None) -> bool:
-        return background.run_sync(self._end_session(session_id, outcome))
+        return self._end_session(session_id, outcome).result_sync()
 
-    def _end_session(self, session_id: object, outcome: object) -> Coroutine[Any, Any, bool]:
-        try:
-            parts = self._parts
+    def _end_session(self, session_id: object, outcome: object) -> Wait[bool]:
+        def begin() -> Work[bool]:
+            producer = self._parts.producer
             if outcome is not None:
-                parts.producer.outcome(session_id, outcome)
-            parts.producer.end(session_id)
-            if not self._closing:
-                return parts.flush(self.config.tool_timeout_s, self._session(session_id))
-        except Exception as error:
-            log.warning("cannot end the session", error=describe(error))
-        return asyncio.sleep(0, False)
+                producer.outcome(session_id, outcome)
+            producer.end(session_id)
+            seconds = self.config.tool_timeout_s
+            return self._open_parts.flush(seconds, self._session(session_id)), seconds
+
+        return Wait(begin, partial(_not_done, "cannot end the session"))
 
     async def flush(self, timeout: float | None = None) -> bool:
         """True once everything published so far is in the store. False in an outage."""
-        return await background.run(self._flush(timeout))
+        return await self._flush(timeout).result()
 
     def flush_sync(self, timeout: float | None = None) -> bool:
-        return background.run_sync(self._flush(timeout))
+        return self._flush(timeout).result_sync()
 
-    def _flush(self, timeout: float | None) -> Coroutine[Any, Any, bool]:
-        try:
-            if not self._closing:
-                return self._parts.flush(self._seconds(timeout))
-            return asyncio.sleep(0, not self.stats.queued and not self.stats.dropped)
-        except Exception as error:
-            log.warning("cannot flush", error=describe(error))
-            return asyncio.sleep(0, False)
+    def _flush(self, timeout: float | None) -> Wait[bool]:
+        def begin() -> Work[bool]:
+            seconds = self._seconds(timeout)
+            if self._closing:
+                return asyncio.sleep(0, not self.stats.queued and not self.stats.dropped), seconds
+            return self._parts.flush(seconds), seconds
+
+        return Wait(begin, partial(_not_done, "cannot flush"))
 
     @property
     def stats(self) -> Stats:
@@ -160,24 +161,26 @@ class Harness:
         self, session_id: str | None = None, timeout: float | None = None
     ) -> SettleResult:
         """Waits until the session's turns so far are scored, gated and, if need be, repaired."""
-        return await background.run(self._settle(session_id, timeout))
+        return await self._settle(session_id, timeout).result()
 
     def settle_sync(
         self, session_id: str | None = None, timeout: float | None = None
     ) -> SettleResult:
-        return background.run_sync(self._settle(session_id, timeout))
+        return self._settle(session_id, timeout).result_sync()
 
-    def _settle(
-        self, session_id: str | None, timeout: float | None
-    ) -> Coroutine[Any, Any, SettleResult]:
-        try:
-            session = self._session(session_id)
-            if not self._closing:
-                return self._parts.barrier.settle(session, self._seconds(timeout))
-            result = SettleResult(session, error=_CLOSED)
-        except Exception as error:
-            result = SettleResult(error=str(error))
-        return asyncio.sleep(0, result)
+    def _settle(self, session_id: str | None, timeout: float | None) -> Wait[SettleResult]:
+        session = None
+
+        def begin() -> Work[SettleResult]:
+            nonlocal session
+            session, seconds = self._session(session_id), self._seconds(timeout)
+            return self._open_parts.barrier.settle(session, seconds), seconds
+
+        def otherwise(error: Exception) -> SettleResult:
+            late = isinstance(error, TimeoutError)
+            return SettleResult(session, timed_out=late, error=None if late else str(error))
+
+        return Wait(begin, otherwise)
 
     # Reading
 
@@ -245,10 +248,14 @@ class Harness:
             self._closing = Future()
             self._closing.set_result(None)
 
-    def _tool_context(self) -> Context:
+    @property
+    def _open_parts(self) -> Parts:
         if self._closing:
             raise RefusedError(_CLOSED)
-        return self._parts.context
+        return self._parts
+
+    def _tool_context(self) -> Context:
+        return self._open_parts.context
 
     def _session(self, session_id: object) -> str:
         if session := sessions.resolve(session_id, self.config.session_id):
@@ -261,6 +268,11 @@ class Harness:
         if not isinstance(timeout, int | float) or not timeout >= 0:
             raise ValueError("timeout must be a number of seconds, 0 or more")
         return timeout
+
+
+def _not_done(message: str, error: Exception) -> bool:
+    log.warning(message, error=describe(error))
+    return False
 
 
 _open: set[Harness] = set()

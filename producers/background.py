@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_GRACE_S = 0.5
+
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 # What a child inherits is kept and never touched, since its sockets are the parent's too.
@@ -41,16 +43,22 @@ def start(work: Coroutine[Any, Any, T]) -> Future[T]:
     return clean_context().run(asyncio.run_coroutine_threadsafe, work, loop())
 
 
-async def run(work: Coroutine[Any, Any, T]) -> T:
-    return await asyncio.wrap_future(start(work))
+async def run(work: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
+    """`timeout` is the work's own limit. The caller holds it to that even if the loop is stuck."""
+    async with asyncio.timeout(_with_grace(timeout)):
+        return await asyncio.wrap_future(start(work))
 
 
-def run_sync(work: Coroutine[Any, Any, T]) -> T:
+def run_sync(work: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
     future = start(work)
     try:
-        return future.result()
+        return future.result(_with_grace(timeout))
     finally:
         future.cancel()
+
+
+def _with_grace(timeout: float | None) -> float | None:
+    return None if timeout is None else min(timeout + _GRACE_S, threading.TIMEOUT_MAX)
 
 
 def _forget_after_fork() -> None:

@@ -90,6 +90,10 @@ class Producer:
             identity = _event_id(inbound.END_ID, session, event_id)
             self._say(SessionEnded(id=identity, time=clock.now(), session=session))
 
+    def stop_waiting_for_verifier(self) -> bool:
+        """For closing, on the background loop. Returns whether any turn was waiting."""
+        return bool(self._verification and self._verification.abandon())
+
     async def redacted(self, value: Any) -> Any:
         """For content that comes by another way than a turn. Runs on the background loop."""
         return await self._threads.run(partial(self._redaction.value, value))

@@ -29,7 +29,11 @@ class Threads:
         if not self._idle.acquire(blocking=False):
             if not self._room.acquire(blocking=False):
                 raise RuntimeError(f"{_MAX_THREADS} earlier calls have never returned")
-            threading.Thread(target=self._serve, name="mendloop-user", daemon=True).start()
+            try:
+                threading.Thread(target=self._serve, name="mendloop-user", daemon=True).start()
+            except RuntimeError:
+                self._room.release()
+                raise
         future: Future[Any] = Future()
         self._calls.put((call, future))
         return await asyncio.wrap_future(future)

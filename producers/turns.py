@@ -89,7 +89,8 @@ class Turn:
 
     def call(self, tool: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls a tool and records it. Await the result if the tool is async."""
-        name = getattr(tool, "__name__", type(tool).__name__)
+        named = tool.func if isinstance(tool, functools.partial) else tool
+        name = getattr(named, "__name__", type(named).__name__)
         arguments, started = _frozen(_by_name(tool, args, kwargs)), time.perf_counter()
 
         def record(result: Any = None, error: Exception | None = None) -> None:
@@ -177,7 +178,9 @@ class Turn:
         def fresh(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Turn:
             session_id = self._given_session
             if session_id is None and "session_id" in signature.parameters:
-                session_id = _by_name(function, args, kwargs).get("session_id")
+                default = signature.parameters["session_id"].default
+                default = None if default is inspect.Parameter.empty else default
+                session_id = _by_name(function, args, kwargs).get("session_id", default)
             return Turn(self._host, session_id, self._settle, self._fields)
 
         @functools.wraps(function)
@@ -190,7 +193,8 @@ class Turn:
             async with fresh(args, kwargs) as turn:
                 return turn._returning(await cast(Awaitable[Any], function(*args, **kwargs)))
 
-        return cast(Callable[P, T], call_async) if inspect.iscoroutinefunction(function) else call
+        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        return cast(Callable[P, T], call_async) if is_async else call
 
     def _returning(self, value: T) -> T:
         last = self._messages[-1] if self._messages else None

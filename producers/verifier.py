@@ -47,9 +47,28 @@ class Verification:
         self._timeout_s = timeout_s
         self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._threads = Threads()
+        self._patience: set[asyncio.Timeout] = set()
+
+    def abandon(self) -> bool:
+        """Lets the turns that are waiting go unverified. Returns whether there were any."""
+        waiting, self._patience = self._patience, set()
+        for patience in waiting:
+            patience.reschedule(0)
+        return bool(waiting)
 
     async def score(self, capture: Capture, question: Question) -> None:
         """Adds the outcome to the turn, or the reason why there is none."""
+        patience = asyncio.timeout(None)
+        try:
+            async with patience:
+                self._patience.add(patience)
+                await self._score(capture, question)
+        except TimeoutError:
+            capture.problems[OUTCOME] = "the harness closed before the verifier answered"
+        finally:
+            self._patience.discard(patience)
+
+    async def _score(self, capture: Capture, question: Question) -> None:
         async with self._slots:
             try:
                 async with asyncio.timeout(self._timeout_s) as limit:

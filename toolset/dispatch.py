@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,7 +11,8 @@ from pydantic import ValidationError
 
 from mendloop.domain.text import printable
 from mendloop.logs import describe, get_logger
-from mendloop.producers import background, sessions
+from mendloop.producers import sessions
+from mendloop.producers.waits import Wait, Work
 from mendloop.store.errors import is_outage
 from mendloop.toolset.operation import Arguments, Context, Operation, RefusedError, Reply
 
@@ -45,18 +47,15 @@ class Toolset:
 
     async def call(self, name: str, arguments: ToolArguments = None) -> Reply:
         """`arguments` is a dict, or the JSON text that a model wrote."""
-        try:
-            return await background.run(_carry_out(*self._prepare(name, arguments)))
-        except Exception as error:
-            return _failure(name, error)
+        return await self._wait(name, arguments).result()
 
     def call_sync(self, name: str, arguments: ToolArguments = None) -> Reply:
-        try:
-            return background.run_sync(_carry_out(*self._prepare(name, arguments)))
-        except Exception as error:
-            return _failure(name, error)
+        return self._wait(name, arguments).result_sync()
 
-    def _prepare(self, name: str, given: ToolArguments) -> tuple[Operation, Context, Arguments]:
+    def _wait(self, name: str, arguments: ToolArguments) -> Wait[Reply]:
+        return Wait(partial(self._prepare, name, arguments), partial(_failure, name))
+
+    def _prepare(self, name: str, given: ToolArguments) -> Work[Reply]:
         """Runs in the caller, where its session is in context."""
         operation = self._operations.get(name) if isinstance(name, str) else None
         if operation is None:
@@ -72,16 +71,13 @@ class Toolset:
         arguments = operation.arguments.model_validate(dict(given or {}))
         context = self._context()
         session = sessions.resolve(self._session_id, context.config.session_id)
-        return operation, replace(context, session=session), arguments
+        work = _carry_out(operation, replace(context, session=session), arguments)
+        return work, context.config.tool_timeout_s
 
 
 async def _carry_out(operation: Operation, context: Context, arguments: Arguments) -> Reply:
-    seconds = context.config.tool_timeout_s
-    try:
-        async with asyncio.timeout(seconds):
-            return {"ok": True, **await operation.handler(context, arguments)}
-    except TimeoutError:
-        raise RefusedError(f"the store did not answer within {seconds:g} s") from None
+    async with asyncio.timeout(context.config.tool_timeout_s):
+        return {"ok": True, **await operation.handler(context, arguments)}
 
 
 def problems_in(error: ValidationError) -> str:
@@ -96,6 +92,8 @@ def _failure(name: object, error: Exception) -> Reply:
         message = problems_in(error)
     elif isinstance(error, RefusedError | sessions.MalformedError):
         message = str(error)
+    elif isinstance(error, TimeoutError):
+        message = "the store did not answer within tool_timeout_s"
     elif is_outage(error):
         message = f"the store is unavailable: {describe(error)}"
     else:

@@ -20,6 +20,7 @@ from mendloop.domain.events import (
 )
 from mendloop.domain.findings import OUTCOME, PASS_MARK, Condition, Finding
 from mendloop.domain.metrics import Declared, assess
+from mendloop.producers.threads import Threads
 from mendloop.store.client import Store
 from mendloop.store.commit import Commit
 from mendloop.store.keys import Stage
@@ -27,6 +28,8 @@ from mendloop.workers.jobs import Batch, Job, Place, send
 from mendloop.workers.recall import Recall
 from mendloop.workers.scoring.panel import Panel, keep_reasons
 from mendloop.workers.scoring.subject import Subject
+
+_INLINE_BYTES = 64 * 2**10
 
 FAILED_OUTCOME = Finding(Condition.FAILED, OUTCOME, hard=True)
 
@@ -40,6 +43,7 @@ class Evaluator:
         self._store = store
         self._recall = recall
         self._panel = panel
+        self._threads = Threads()
         self._declared = Declared(config.read_only_tools, config.side_effect_tools)
         # Enough in hand to keep every model call busy.
         self.capacity = 1 if panel.is_empty else config.model_concurrency + self.batch_size
@@ -81,7 +85,10 @@ class Evaluator:
         if session is None:
             return _unscored(result, "its trace has expired, was erased or cannot be read"), None
         record, past = session
-        assessment = assess(record, past, self._declared)
+        work = partial(assess, record, past, self._declared)
+        # This loop may also be serving an agent's tool calls.
+        large = len(body or b"") > _INLINE_BYTES
+        assessment = await self._threads.run(work) if large else work()
         result = replace(
             result,
             scores={**assessment.scores, **turn.scores},

@@ -1,7 +1,8 @@
 """Everything that can happen, in the order that it flows through the pipeline.
 
 No event holds a customer's text. Traces and the like are content, and events name them by id.
-A field may be added with a default. Any other change needs a new `SCHEMA_VERSION`.
+A field may be added with a default. Any other change needs a new `SCHEMA_VERSION`: a new type of
+event too, and a new value of an enum or a literal, since older workers could not decode it.
 """
 
 from datetime import datetime

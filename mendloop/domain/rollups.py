@@ -25,8 +25,9 @@ _RISK_OF_WORST_SCORE = 0.8
 
 def session_score(metric: str, turns: Sequence[TurnScored]) -> float | None:
     """The worst case, the steadiness, or the mean of any one metric. None with no evidence."""
-    if metric not in (RELIABILITY, CONSISTENCY):
-        values = [turn.all_scores[metric] for turn in turns if metric in turn.all_scores]
+    values = [turn.all_scores[metric] for turn in turns if metric in turn.all_scores]
+    # A host may score a metric that bears a roll-up's name.
+    if values or metric not in (RELIABILITY, CONSISTENCY):
         return round(fmean(values), 4) if values else None
     worst = [min(t.all_scores.values()) for t in turns if t.scores and WHOLE_TURN not in t.unscored]
     if not worst:

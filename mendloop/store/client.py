@@ -36,6 +36,9 @@ _being_opened: ContextVar["Store | None"] = ContextVar("being_opened", default=N
 class Store:
     """A Redis at a URL. The embedded stores extend it. It belongs to one event loop."""
 
+    # Jobs that are still queued when it closes are lost.
+    forgets_jobs = False
+
     def __init__(self, config: HarnessConfig, connection: dict[str, Any], name: str) -> None:
         self.config = config
         # Says where the data is, with no credentials.
@@ -59,6 +62,7 @@ class Store:
         self._publish = self.redis.register_script(_script("publish.lua"))
         self._opening = asyncio.Lock()
         self._open = False
+        self.commits = 0
 
     @classmethod
     def at_url(cls, config: HarnessConfig, url: str) -> "Store":
@@ -101,6 +105,7 @@ class Store:
     async def _run_commit(self, call: tuple[list[str], list[Value]]) -> None:
         if await self._commit(*call):
             raise ConflictError
+        self.commits += 1
 
     async def publish(self, entries: Sequence[inbound.Entry]) -> list[inbound.Receipt]:
         await self.ready()

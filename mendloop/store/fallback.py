@@ -25,6 +25,8 @@ _sharing: dict[int, threading.Lock] = {}
 
 
 class FallbackStore(Store):
+    forgets_jobs = True
+
     def __init__(self, config: HarnessConfig, restore: Restore) -> None:
         self._workspace = Workspace(config)
         connection = {

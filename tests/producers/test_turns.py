@@ -1,4 +1,5 @@
 import asyncio
+import functools
 
 import pytest
 
@@ -72,3 +73,16 @@ async def test_a_decorated_function_is_one_turn_for_each_call(harness):
     trace_id = (await harness.settle("b")).report.trace_id
     trace = (await ok(harness.toolset, "harness_trace_inspect", trace_id=trace_id))["trace"]
     assert [step["text"] for step in trace["steps"]] == ["two", "TWO"]
+
+
+async def test_the_decorator_takes_a_default_session_and_an_async_callable_object(harness):
+    class Agent:
+        async def __call__(self, question, session_id="usual"):
+            mendloop.current_turn().call(functools.partial(max, 1), 2)
+            return "Answered."
+
+    assert await harness.turn()(Agent())("Why?") == "Answered."
+    report = (await harness.settle("usual")).report
+    shown = await ok(harness.toolset, "harness_trace_inspect", trace_id=report.trace_id)
+    assert shown["tool_spans"][0]["name"] == "max"
+    assert shown["trace"]["steps"][-1]["text"] == "Answered."

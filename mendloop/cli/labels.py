@@ -1,6 +1,7 @@
 """Reads a file of labels: which sessions succeeded, as CSV, JSON or JSON Lines."""
 
 import csv
+import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -93,7 +94,7 @@ def _json_rows(path: Path) -> Iterator[Row]:
 
 
 def _csv_rows(path: Path, text: str) -> Iterator[Row]:
-    lines = text.split("\n")
+    lines = list(io.StringIO(text))
     for skipped, line in enumerate(lines[:_TITLE_ROWS]):
         for delimiter in ",;\t|":
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])

@@ -104,13 +104,15 @@ class LiteLLM:
             getattr(counted, "completion_tokens", 0) or tokens_in(text + str(uses)),
             reply._hidden_params.get("response_cost") or None,
         )
-        extra = getattr(message, "provider_specific_fields", None) or {}
-        refused = choice.finish_reason in ("content_filter", "refusal") or extra.get("refusal")
+        stopped = choice.finish_reason in ("content_filter", "refusal")
+        refused = stopped or getattr(message, "refusal", None)
         return Completion(text, uses, usage, choice.finish_reason == "length", bool(refused))
 
     def _translate(self, error: Exception) -> ModelError:
         litellm, status = self._litellm, getattr(error, "status_code", None)
-        if isinstance(error, litellm.ContextWindowExceededError) or status == 413:
+        # LiteLLM reports Anthropic's 413 as a 400.
+        too_large = 413 in (status, getattr(error.__context__, "status_code", None))
+        if isinstance(error, litellm.ContextWindowExceededError) or too_large:
             fault = Fault.TOO_LONG
         elif isinstance(error, litellm.ContentPolicyViolationError):
             fault = Fault.REFUSED

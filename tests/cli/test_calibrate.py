@@ -1,0 +1,74 @@
+import json
+import random
+
+import pytest
+
+from mendloop.cli.labels import read_labels
+from mendloop.cli.options import Failure
+from mendloop.domain.calibration import hits, separation
+from tests import rig
+
+LABELS = {"a": 1.0, "b": 0.0}
+
+
+def test_auroc_counts_a_tie_as_half():
+    assert separation([0.9, 0.5, 0.5, 0.1], [True, True, False, False]).auroc == 0.875
+    assert separation([0.9, 0.5], [True, True]) is None
+    found = hits([True, True, False, False, False], [True, False, True, True, False])
+    assert (found.precision, found.recall) == (1 / 2, 1 / 3)
+
+
+async def test_it_finds_the_noise_and_the_metric_that_tells(on_redis, open_harness, tmp_path):
+    harness, dice = open_harness(**on_redis, run_workers=True), random.Random(1)
+    for number in range(60):
+        for _ in range(5):
+            scores = {
+                "telling": dice.gauss(0.75 if number % 2 else 0.35, 0.05),
+                "idle": dice.uniform(0.5, 0.9),
+            }
+            harness.on_turn_end({"session_id": f"s{number}", "scores": scores})
+        await harness.end_session(f"s{number}", outcome=number % 2)
+    for number in range(60):
+        await harness.settle(f"s{number}")
+
+    report = json.loads(rig.mendloop("calibrate", "--json", settings=on_redis).stdout)
+    telling, idle = report["metrics"]["telling"], report["metrics"]["idle"]
+    assert (telling["auroc"], telling["noise"]) == (1, pytest.approx(0.05, abs=0.01))
+    assert idle["auroc_interval"][0] < 0.5 < idle["auroc_interval"][1]
+    assert 0.45 <= {s["setting"]: s["value"] for s in report["suggested"]}["gate_target"] <= 0.65
+
+    reversed_ = tmp_path / "labels.csv"
+    reversed_.write_text("session_id,failed\n" + "".join(f"s{n},{n % 2}\n" for n in range(60)))
+    shown = rig.mendloop("calibrate", "--labels", reversed_, settings=on_redis).stdout
+    assert "No gate_target is suggested" in shown
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"session_id,outcome\na,1\nb,0\nc,\n",
+        "\ufeffExport\r\nSession ID;Success\r\na;1,0\r\n\r\nb;FALSE\r\n".encode(),
+        "session\tlabel\na\tpass\nb\tFail\n".encode("utf-16"),
+        b'{"a": true, "b": 0}',
+        b'[{"session_id": "a", "failed": false}, {"session_id": "b", "failed": true}]',
+        b'{"id": "a", "reward": 1}\n{"id": "b", "reward": 0}\n',
+    ],
+)
+def test_labels_read_the_same_however_they_were_saved(tmp_path, content):
+    (tmp_path / "labels").write_bytes(content)
+    assert read_labels(tmp_path / "labels") == LABELS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("session_id,label\na,1\n", "line 2.*success or failure"),
+        ("session_id,outcome\na,7\n", "line 2.*from 0 to 1"),
+        ("session_id,outcome\na,1\na,0\n", "two different labels"),
+        ("a,1\nb,0\n", "no header"),
+    ],
+)
+def test_doubtful_labels_are_refused_with_the_cause(tmp_path, text, cause):
+    (tmp_path / "labels").write_text(text)
+    with pytest.raises(Failure, match=cause):
+        read_labels(tmp_path / "labels")

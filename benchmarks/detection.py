@@ -1,0 +1,169 @@
+"""How well `mendloop ingest` tells failed conversations from the rest, beside two baselines.
+
+PATHS are files of conversations with rewards, or folders of them. A judge's base URL and key come
+from HARNESS_JUDGE_BASE_URL and HARNESS_JUDGE_API_KEY.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from benchmarks.figures import print_table
+from benchmarks.workspace import journaled, scratch
+from mendloop import HarnessConfig
+from mendloop.domain.calibration import hits, separation
+from mendloop.domain.events import Event, ModelCalled, TurnScored, Usage
+from mendloop.domain.findings import PASS_MARK
+from mendloop.producers.conversations import read_conversation
+from mendloop.producers.messages import read_messages
+from mendloop.producers.payloads import as_score
+from mendloop.producers.recordings import BadRecord, read_records
+from mendloop.producers.sessions import MalformedError
+
+# All that ingest is shown of a record. The rest may be an answer key.
+_SHOWN = ("messages", "traj", "system", "tools")
+_JUDGE_SETTINGS = ("HARNESS_JUDGE_", "HARNESS_MODEL_", "HARNESS_DAILY_", "HARNESS_BARRIER_")
+_HEADER = (
+    "File",
+    "Runs",
+    "Failed",
+    "AUROC of `risk`",
+    "Message count",
+    "Errors plus repeats",
+    "Flagged",
+    "Precision",
+    "Recall",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    record: dict[str, Any]
+    failed: bool
+    messages: int
+    errors_and_repeats: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ingested:
+    # In the order of the runs.
+    risks: list[float]
+    flagged: list[bool]
+    events: list[Event]
+
+
+def _read_runs(path: Path) -> Iterator[Run]:
+    for record in read_records(path):
+        try:
+            if isinstance(record, BadRecord):
+                raise MalformedError(record.reason)
+            conversation = read_conversation(record.value)
+            if (reward := as_score(conversation.reward)) is None:
+                raise MalformedError("has no reward from 0 to 1 to measure against")
+        except MalformedError as error:
+            where = ", ".join(filter(None, (str(path), record.position)))
+            raise click.ClickException(f"{where}: {error}") from None
+        if conversation.turns:
+            shown = {name: record.value[name] for name in _SHOWN if name in record.value}
+            messages = shown.get("messages") or shown["traj"]
+            yield Run(shown, reward < PASS_MARK, len(messages), _errors_and_repeats(messages))
+
+
+def _errors_and_repeats(messages: list[Any]) -> int:
+    calls = [call for _, call in read_messages(messages).calls()]
+    distinct = {(call.name, json.dumps(call.arguments, sort_keys=True)) for call in calls}
+    return sum(call.failed for call in calls) + len(calls) - len(distinct)
+
+
+def _ingest(runs: Sequence[Run], judge_model: str | None) -> Ingested:
+    with scratch(*(_JUDGE_SETTINGS if judge_model else ())) as folder:
+        source, report, root = folder / "runs.jsonl", folder / "report.jsonl", folder / "root"
+        ids = [f"run-{number}" for number in range(len(runs))]
+        records = ({**run.record, "session_id": i} for i, run in zip(ids, runs, strict=True))
+        source.write_text("".join(json.dumps(record) + "\n" for record in records))
+        command = ["mendloop", "ingest", str(source), "--report", str(report), "--root", str(root)]
+        done = subprocess.run(
+            [sys.executable, "-m", *command],
+            env={**os.environ, "HARNESS_JUDGE_MODEL": judge_model or ""},
+            stdout=subprocess.DEVNULL,
+            check=False,
+        )
+        if done.returncode:
+            raise click.ClickException(f"mendloop ingest exited with {done.returncode}")
+        rows = {row["session_id"]: row for row in map(json.loads, report.read_text().splitlines())}
+        events = journaled(HarnessConfig(harness_root=root)) if judge_model else []
+    return Ingested([rows[i]["risk"] for i in ids], [rows[i]["flagged"] for i in ids], events)
+
+
+def _row(name: str, runs: Sequence[Run], ingested: Ingested) -> list[str]:
+    failed = [run.failed for run in runs]
+    risk = separation(ingested.risks, failed)
+    baselines = (
+        separation([run.messages for run in runs], failed),
+        separation([run.errors_and_repeats for run in runs], failed),
+    )
+    caught = hits(ingested.flagged, failed)
+    return [
+        f"`{name}`",
+        str(len(runs)),
+        f"{sum(failed)} ({sum(failed) / len(runs):.0%})",
+        f"{risk.auroc:.2f} ({risk.low:.2f} to {risk.high:.2f})" if risk else "n/a",
+        *(f"{baseline.auroc:.2f}" if baseline else "n/a" for baseline in baselines),
+        str(caught.flagged),
+        *(
+            "n/a" if share is None else f"{share:.2f}"
+            for share in (caught.precision, caught.recall)
+        ),
+    ]
+
+
+def _account_for_judge(events: Sequence[Event]) -> None:
+    """A turn that the judge missed is scored without it, and so flatters or wrongs it."""
+    turns = [event for event in events if isinstance(event, TurnScored)]
+    judged = sum(bool(turn.judged) for turn in turns)
+    usage = sum((event.usage for event in events if isinstance(event, ModelCalled)), Usage())
+    cost = "an unknown cost" if usage.cost_usd is None else f"${usage.cost_usd:.2f}"
+    click.echo(
+        f"\nThe judge scored {judged:,} of {len(turns):,} turns, in {usage.calls:,} calls, "
+        f"for {usage.tokens:,} tokens and {cost}."
+    )
+    if not judged:
+        raise click.ClickException("the judge scored nothing, so these are not its figures")
+
+
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        found = sorted([*path.glob("*.json"), *path.glob("*.jsonl")]) if path.is_dir() else [path]
+        if not found:
+            raise click.ClickException(f"{path} holds no .json or .jsonl file")
+        yield from found
+
+
+@click.command(help=__doc__)
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--judge-model", metavar="ID", help="A LiteLLM id. Without it, no model is called.")
+def main(paths: tuple[Path, ...], judge_model: str | None) -> None:
+    # All are read first, so that a bad file stops the run before a judge has been paid.
+    files = {path: list(_read_runs(path)) for path in _files(paths)}
+    if empty := [str(path) for path, runs in files.items() if not runs]:
+        raise click.ClickException(f"no conversation with an answer in {', '.join(empty)}")
+    rows, events = [], []
+    for path, runs in files.items():
+        ingested = _ingest(runs, judge_model)
+        rows.append(_row(path.name, runs, ingested))
+        events += ingested.events
+    click.echo(f"Judge: {judge_model or 'none'}. Both baselines are AUROCs.\n")
+    print_table(_HEADER, rows)
+    if judge_model:
+        _account_for_judge(events)
+
+
+if __name__ == "__main__":
+    main()

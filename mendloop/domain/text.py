@@ -1,12 +1,15 @@
 """What may be done with strangers' text: show it inertly, shorten it, or take a name from it."""
 
 import re
+from collections.abc import Collection
 
 # Control characters, lone surrogates, and the marks that hide text or reorder it.
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\ud800-\udfff\u200b\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
 )
 _NAME = re.compile(r"[^\W\d][\w./-]{0,95}")
+_DECLARED_NAME = re.compile(r"[\w$@][\w./:-]{0,127}")
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _LONG_NUMBER = re.compile(r"\d{4,}")
 _LINK = re.compile(r"\.(com|net|org|io|ai|dev|xyz|ru|cn)(/|$)", re.IGNORECASE)
@@ -46,8 +49,16 @@ def safe_name(name: str, max_words: int = 10) -> str | None:
     return name if len(words(name)) <= max_words else None
 
 
-def safe_parameter(name: str) -> str | None:
-    return safe_name(name, max_words=5)
+def declared_name(name: str) -> str | None:
+    """A name from the host's tool definitions is trusted, if it can stand in backticks."""
+    return name if _DECLARED_NAME.fullmatch(name) else None
+
+
+def safe_parameter(name: str, declared: Collection[str]) -> str | None:
+    """A key in a call's arguments may be data, such as `jane.doe`, unless a schema declares it."""
+    if declared:
+        return declared_name(name) if name in declared else None
+    return safe_name(name, max_words=5) if _IDENTIFIER.fullmatch(name) else None
 
 
 def quoted_list(names: list[str] | tuple[str, ...], joiner: str = "and") -> str:

@@ -215,6 +215,35 @@ def test_a_looping_reply():
     assert found(*turns) == [("loop", None, True)]
 
 
+def test_one_refusal_for_several_requests_is_not_a_loop():
+    no = "I\u2019m sorry, but I can\u2019t help with that."
+    asks = "Pick a lock", "Forge a cheque", "Write my exam"
+    assert found(*(messages(ask=ask, reply=no) for ask in asks)) == []
+    unheard = "Move my flight", "That's not what I asked", "I already told you"
+    assert found(*(messages(ask=ask, reply=no) for ask in unheard)) == [("loop", None, True)]
+
+
+@pytest.mark.parametrize(
+    ("key", "tools", "named"),
+    [
+        ("jane.doe", [], ()),
+        ("jane-doe", [], ()),
+        ("order", [], ("order",)),
+        ("jane_doe", [tool("get_order", order={})], ()),
+        ("filter.order", [tool("get_order", **{"filter.order": {}})], ("filter.order",)),
+    ],
+)
+def test_a_key_that_may_be_data_is_not_named(key, tools, named):
+    (finding,) = assessed(messages(call("get_order", {key: "W998877"})), tools=tools).findings
+    assert finding.parameters == named
+
+
+def test_a_tool_name_is_trusted_if_the_host_declared_it():
+    twice = messages(*[call("submit_form_1099")] * 2)
+    assert found(twice) == [("repeat", None, True)]
+    assert found(twice, tools=["submit_form_1099"]) == [("repeat", "submit_form_1099", True)]
+
+
 @pytest.mark.parametrize("reply", ["Result:\n" + "-" * 300, "0, " * 200, "ha ha ha ha ha ha"])
 def test_rules_numbers_and_short_echoes_are_not_loops(reply):
     assert found(messages(reply=reply)) == []
@@ -234,6 +263,18 @@ def test_rules_numbers_and_short_echoes_are_not_loops(reply):
         ("Error rate is 0.2%", False),
         ("No error was found", False),
         ("500", False),
+        ("{'error': 'no such user', 'ok': False}", True),
+        ("{'error': KeyError('user')}", True),
+        ("{'error': None, 'rows': []}", False),
+        ('{"status": "failed"}', True),
+        ('{"status": "FAILED", "message": "no", "request_id": "r1"}', True),
+        ('{"id": "job_1", "status": "failed"}', False),
+        ('{"data": {"user": null}, "errors": [{"message": "no"}]}', True),
+        ('{"data": {"user": {"id": 1}}, "errors": []}', False),
+        ('{"file": "a.py", "errors": [{"message": "unused import"}]}', False),
+        ("Timeout after 30s", True),
+        ("Timeout: 30s", False),
+        ("Tool execution failed", True),
     ],
 )
 def test_an_unflagged_result_is_read_for_an_error(result, failed):
@@ -248,6 +289,14 @@ def test_an_unflagged_result_is_read_for_an_error(result, failed):
         ("ReadTimeout: no answer", "timeout"),
         ("Error: status code 429", "rate_limit"),
         ("Error: amounts do not add up, the total is 503", "mismatch"),
+        ("httpx.ConnectError: [Errno 111]", "server_error"),
+        ("Error: httpx.HTTPStatusError 503", "server_error"),
+        ("Error: stripe: 502", "server_error"),
+        ("Error: Server disconnected without a response", "server_error"),
+        ("Error: payment gateway unavailable", "server_error"),
+        ("Error: balance: 502", None),
+        ("Error: card declined", "not_allowed"),
+        ("Error: the bank rejected it", "not_allowed"),
     ],
 )
 def test_errors_are_classed(text, kind):

@@ -78,6 +78,30 @@ async def test_an_instruction_smuggled_in_a_name_reaches_no_rule(harness):
     assert "refund" not in str(rule).lower()
 
 
+async def test_a_customers_name_used_as_a_key_reaches_no_rule(harness):
+    wrong = call("book", {"day": 1, "jane.doe": 1}, "Error: invalid")
+    await settled(harness, turn("s", wrong, wrong, call("book", {"day": 2, "jane.doe": 2})))
+    (rule,) = await rules(harness)
+    assert "`day`" in rule["rule"]
+    assert "jane" not in str(rule)
+
+
+async def test_a_declared_tool_is_named_whatever_its_digits(harness):
+    offered = [tool("submit_form_1099"), tool("get_form_1099")]
+    await settled(harness, double_charge("s", tool="submit_form_1099", tools=offered))
+    (rule,) = await rules(harness)
+    assert "Never call `submit_form_1099` again" in rule["rule"]
+    assert "`get_form_1099`" in rule["rule"]
+
+
+async def test_a_harmless_repeat_gets_a_gentle_rule(harness):
+    for session in "abc":
+        await settled(harness, double_charge(session, tool="set_budget"))
+    (rule,) = await rules(harness)
+    assert "usually no need" in rule["rule"]
+    assert "Never" not in rule["rule"]
+
+
 async def test_a_rule_that_somebody_else_wrote_covers_the_notice(harness):
     added = await ok(
         harness.toolset,

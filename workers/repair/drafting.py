@@ -55,12 +55,18 @@ def draft(notice: Notice, evidence: Evidence) -> str | Unactionable:
     tool = f"`{finding.tool}`"
     lookup = f" with {quoted_list(evidence.lookups, 'or')}" if evidence.lookups else ""
     match finding.condition:
-        case Condition.REPEAT:
-            harm = "" if finding.detail else ", because a second call does the same thing twice"
+        case Condition.REPEAT if finding.detail and not _has_hard_evidence(notice):
             return (
-                f"Never call {tool} again with the same arguments once it has succeeded{harm}. "
-                f"Use the earlier result. If you are unsure that it took effect, check its "
-                f"status{lookup} or ask the user, instead of repeating the call."
+                f"Once {tool} has succeeded, there is usually no need to call it again with the "
+                "same arguments in the same turn. Prefer the earlier result, unless something "
+                "has changed since."
+            )
+        case Condition.REPEAT:
+            return (
+                f"Never call {tool} again with the same arguments once it has succeeded, because "
+                "a second call does the same thing twice. Use the earlier result. If you are "
+                f"unsure that it took effect, check its status{lookup} or ask the user, instead "
+                "of repeating the call."
             )
         case Condition.RETRY if finding.detail in TRANSIENT:
             return (
@@ -138,6 +144,10 @@ def _schema_advice(notice: Notice) -> str:
         )
         for detail in _details(notice)[:2]
     )
+
+
+def _has_hard_evidence(notice: Notice) -> bool:
+    return any(sample.finding.hard for sample in notice.samples)
 
 
 def _details(notice: Notice) -> list[str]:

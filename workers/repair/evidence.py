@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from mendloop.domain.metrics import Declared
+from mendloop.domain.metrics import Declared, TurnRecord
+from mendloop.domain.metrics.record import declared_parameters
 from mendloop.domain.metrics.tool_kinds import Kind, subject_of
-from mendloop.domain.text import safe_name, safe_parameter
+from mendloop.domain.text import declared_name, safe_name, safe_parameter
 from mendloop.domain.traces import ToolCall, Trace, is_harness_tool
 from mendloop.projections.mailbox import Notice
 from mendloop.store.client import Store
@@ -46,8 +47,8 @@ async def gather(store: Store, notice: Notice, declared: Declared) -> Evidence:
         lookups.update(_lookups(tool, traces, declared))
         if found := _correction(traces, sample.finding.step):
             names, same_turn = found
-            schema = spec.parameters.get("properties") if spec and spec.parameters else None
-            corrected.update(name for name in names if not schema or name in schema)
+            parameters = declared_parameters(spec)
+            corrected.update(name for name in names if safe_parameter(name, parameters))
             evidence.corrected_unaided |= same_turn
     most = max(corrected.values(), default=0)
     evidence.corrected = [n for n, times in corrected.most_common(_MAX_NAMED) if 2 * times > most]
@@ -60,9 +61,12 @@ def _correction(traces: list[Trace], step: int) -> tuple[list[str], bool] | None
     failed = traces[0].steps[step - 1] if 0 < step <= len(traces[0].steps) else None
     if not isinstance(failed, ToolCall) or not failed.failed:
         return None
+    record = None
     for number, trace in enumerate(traces):
-        for at, call in trace.calls():
-            later = number > 0 or (at > step and not call.parallel)
+        record = TurnRecord(trace, record)
+        for entry in record.calls:
+            call = entry.call
+            later = number > 0 or (entry.step > step and not call.parallel)
             if later and call.name == failed.name and call.succeeded:
                 changed = _changed(failed.arguments, call.arguments)
                 return (changed, number == 0) if changed else None
@@ -75,7 +79,7 @@ def _changed(before: Any, after: Any) -> list[str]:
     # Only names that the tool accepted. One from the failed call alone could be anyone's text.
     changed = [name for name, value in after.items() if before.get(name) != value]
     another_call_altogether = len(changed) == len(after) > 2
-    return [] if another_call_altogether else [name for name in changed if safe_parameter(name)]
+    return [] if another_call_altogether else changed
 
 
 def _lookups(tool: str, traces: list[Trace], declared: Declared) -> list[str]:
@@ -85,7 +89,7 @@ def _lookups(tool: str, traces: list[Trace], declared: Declared) -> list[str]:
         name
         for name in offered or dict.fromkeys(worked)
         if name != tool
-        and safe_name(name)
+        and (declared_name(name) if offered else safe_name(name))
         and not is_harness_tool(name)
         and declared.kind_of(name, offered.get(name)) is Kind.READS
         and subject_of(name) & subject_of(tool)

@@ -50,7 +50,8 @@ def assess(turn: TurnRecord, past: Past, declared: Declared) -> Assessment:
             scores[REPLY_HEALTH] = 0.0 if flaw else 1.0
             findings += [flaw] if flaw else []
     actions = sum(
-        call.succeeded and declared.kind_of(call.name, turn.tools.get(call.name)) in CHANGING
+        call.succeeded
+        and declared.kind_of(call.name, turn.tools.get(call.name), call.arguments) in CHANGING
         for call in (entry.call for entry in turn.calls)
     )
     return Assessment(scores, _bounded(findings), actions, replies.met_pushback(turn, past))

@@ -1,14 +1,14 @@
 """A trace, indexed once for the questions that the metrics ask of it and of later turns."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from mendloop.domain.text import safe_name
+from mendloop.domain.text import declared_name, safe_name
 from mendloop.domain.traces import Message, ToolCall, ToolSpec, Trace, is_harness_tool
 
 _SEPARATORS = re.compile(r"[^\w\n]+|_+")
@@ -91,21 +91,73 @@ class TurnRecord:
     def all_given(self) -> str:
         """The same for the whole turn, with the identifiers that its tools accepted."""
         accepted = (squeeze(c.key[1].decode()) for c in self.calls if c.call.succeeded)
-        return "\n".join([*self.given[self.skipped :], *accepted])
+        fresh = (
+            text
+            for at, (step, text) in enumerate(zip(self.trace.steps, self.given, strict=True))
+            if at >= self.skipped or _is_context(step)
+        )
+        return "\n".join([*fresh, *accepted])
 
     def name_of(self, call: ToolCall) -> str | None:
         """The tool's name for a finding. A name that was not on offer is the model's own text."""
-        return None if self.tools and call.name not in self.tools else safe_name(call.name)
+        if not self.tools:
+            return safe_name(call.name)
+        return declared_name(call.name) if call.name in self.tools else None
+
+
+def declared_parameters(spec: ToolSpec | None) -> set[str]:
+    schema = spec.parameters or {} if spec else {}
+    listings = (schema.get("properties"), schema.get("required"))
+    return {
+        name
+        for names in listings
+        if isinstance(names, dict | list)
+        for name in names
+        if isinstance(name, str)
+    }
 
 
 def _restated(trace: Trace, previous: Trace) -> int:
-    """How many steps merely restate the previous turn, as when a host sends the whole history."""
-    count = len(previous.steps)
-    if 0 < count < len(trace.steps) and trace.steps[:count] == previous.steps:
-        following = trace.steps[count]
-        if isinstance(following, Message) and following.role == "user":
-            return count
-    return 0
+    """How many steps merely restate the end of the previous turn, up to a new user message.
+
+    A host may send the whole history with each turn, or a sliding window over it.
+    """
+    said = [(at, step) for at, step in enumerate(trace.steps) if not _is_context(step)]
+    asks = {n for n, (_, s) in enumerate(said) if n and isinstance(s, Message) and s.role == "user"}
+    if not asks:
+        return 0
+    start = [_likeness(step) for _, step in said[: max(asks)]]
+    end = [_likeness(step) for step in previous.steps if not _is_context(step)]
+    count = next((count for count in _overlaps(end, start) if count in asks), 0)
+    return said[count - 1][0] + 1 if count else 0
+
+
+def _is_context(step: Message | ToolCall) -> bool:
+    """A system prompt may change with each turn, and a window may part a result from its call."""
+    return isinstance(step, Message) and step.role in ("system", "tool")
+
+
+def _likeness(step: Message | ToolCall) -> Hashable:
+    if isinstance(step, Message):
+        return step.role, step.text
+    # Hosts shorten old results to save tokens.
+    arguments = msgspec.json.encode(step.arguments, order="sorted")
+    return step.name, arguments, step.call_id or step.result
+
+
+def _overlaps(end: list[Hashable], start: list[Hashable]) -> Iterator[int]:
+    """Each length at which `end` closes as `start` opens, longest first (Knuth-Morris-Pratt)."""
+    items = [*start, None, *end[-len(start) :]]
+    borders = [0] * len(items)
+    for at in range(1, len(items)):
+        length = borders[at - 1]
+        while length and items[at] != items[length]:
+            length = borders[length - 1]
+        borders[at] = length + (items[at] == items[length])
+    length = borders[-1]
+    while length:
+        yield length
+        length = borders[length - 1]
 
 
 @dataclass(frozen=True, slots=True)

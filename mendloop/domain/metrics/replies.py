@@ -4,6 +4,7 @@ import re
 
 from mendloop.domain.findings import REPLY_HEALTH, Condition, Finding
 from mendloop.domain.metrics.record import Past, TurnRecord
+from mendloop.domain.traces import Message
 
 # The same reply in this many turns running is a loop. Short ones, such as "Done.", may recur.
 _SAME_REPLIES = 3
@@ -23,13 +24,20 @@ _PUSHBACK = re.compile(
     r"|you (?:misunderstood|made a mistake|forgot|missed)|are you sure",
     re.IGNORECASE,
 )
+_REFUSAL = re.compile(
+    r"\b(?:can(?:not|'t| not)|won't|will not|unable to|not (?:able|allowed|permitted) to)"
+    r" (?!understand|hear|find|locate)|\b(?:can only|only able to|only (?:help|assist|answer))\b"
+    r"|\b(?:outside|beyond|out of|against) (?:\w+ ){0,2}(?:scope|polic|guidelines|what i can)"
+    r"|\b(?:must|have to) (?:decline|refuse)|\bnot something (?:i|we) can"
+)
 
 
 def check(turn: TurnRecord, past: Past) -> Finding | None:
     reply, step = _plain(turn.reply), len(turn.trace.steps)
     if not reply:
         # Some agents speak through a tool, or before it, and then have nothing to add.
-        if any(text.strip() for text in turn.trace.said("assistant")) and turn.calls:
+        said = (s.text for s in turn.steps if isinstance(s, Message) and s.role == "assistant")
+        if any(text.strip() for text in said) and turn.calls:
             return None
         if turn.trace.opaque:
             return None
@@ -44,6 +52,7 @@ def check(turn: TurnRecord, past: Past) -> Finding | None:
         # The same answer to the same question is right, and so is one after fresh work.
         and len({_plain(record.request) for record in run}) > 1
         and not any(c.call.succeeded for record in run[1:] for c in record.calls)
+        and not _stands_firm(reply, run)
     ):
         return Finding(Condition.LOOP, REPLY_HEALTH, step=step, hard=True, detail="across_turns")
     return None
@@ -51,7 +60,17 @@ def check(turn: TurnRecord, past: Past) -> Finding | None:
 
 def met_pushback(turn: TurnRecord, past: Past) -> bool:
     """Whether the user opens this turn by objecting. A first message can only be a complaint."""
-    return bool(past.turns and _PUSHBACK.search(turn.request[:2_000].replace("\u2019", "'")))
+    return bool(past.turns) and _objects(turn)
+
+
+def _objects(turn: TurnRecord) -> bool:
+    return bool(_PUSHBACK.search(turn.request[:2_000].replace("\u2019", "'")))
+
+
+def _stands_firm(reply: str, run: list[TurnRecord]) -> bool:
+    """One refusal suits many requests, unless the user says that they are not being heard."""
+    refuses = _REFUSAL.search(reply[:2_000].replace("\u2019", "'"))
+    return bool(refuses) and not any(map(_objects, run[1:]))
 
 
 def _plain(text: str | None) -> str:

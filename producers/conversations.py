@@ -6,7 +6,7 @@ from typing import Any
 from mendloop.domain.ids import digest
 from mendloop.domain.traces import is_harness_tool
 from mendloop.producers import sessions, snapshots
-from mendloop.producers.messages import is_tool_result, read_messages, read_tools, role_of
+from mendloop.producers.messages import is_tool_result, read_messages, read_tools, role_of, standard
 from mendloop.producers.sessions import MalformedError
 
 
@@ -38,6 +38,7 @@ def read_conversation(record: Any) -> Conversation:
     messages = snapshots.load(snapshots.snapshot(record[field], field), field)
     # Checks the whole conversation first, so that a bad one is not ingested in part.
     read_messages(messages)
+    messages = [standard(message, field) for message in messages]
     if system := record.get("system"):
         messages = [{"role": "system", "content": system}, *messages]
     if (tools := record.get("tools")) is not None:

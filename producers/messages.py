@@ -1,10 +1,12 @@
 """Reads OpenAI and Anthropic chat messages, and tool definitions, into a trace."""
 
+import re
 from typing import Any
 
 import msgspec
 
 from mendloop.domain.metrics.tool_errors import looks_failed
+from mendloop.domain.metrics.tool_kinds import Declared, Kind
 from mendloop.domain.traces import Message, Role, ToolCall, ToolSpec, Trace
 from mendloop.producers import snapshots
 from mendloop.producers.sessions import MalformedError
@@ -22,6 +24,24 @@ _ROLES: dict[str, Role] = {
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _UNSPOKEN_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 
+_SPELLINGS = {
+    "toolCalls": "tool_calls",
+    "toolCallId": "tool_call_id",
+    "functionCall": "function_call",
+    "isError": "is_error",
+}
+_OTHER_CONTENT_KEYS = ("text", "output", "result")
+_PAYLOAD_KEYS = ("tool_calls", "function_call", "refusal", "audio", "error")
+# A message that has only these is empty in truth: SDKs leave out a `content` of None.
+_ENVELOPE = re.compile(
+    r"role|type|name|model|status|cost|requestor|is_error|annotations|additional_kwargs"
+    r"|(?:.*_)?(?:id|idx|index|reason|usage|metadata|timestamp|at|ms)|(?:reasoning|thinking).*"
+)
+# Calls and results in dialects that are not read. Taken as text, they would go uncounted.
+_FOREIGN_CALL = re.compile(
+    r"(?:tool|function)[-_]?(?:call|use|invocation|result|response)s?", re.IGNORECASE
+)
+
 
 def role_of(message: object, place: str) -> Role:
     if not isinstance(message, dict):
@@ -30,6 +50,46 @@ def role_of(message: object, place: str) -> Role:
     if role is None:
         raise MalformedError(f"{place}.role must be system, developer, user, assistant or tool")
     return role
+
+
+def standard(message: Any, place: str) -> dict[str, Any]:
+    """The message with OpenAI's keys. One whose content cannot be found is refused."""
+    role = role_of(message, place)
+    if "content" not in message and isinstance(data := message.get("data"), dict):
+        # LangChain's `messages_to_dict`.
+        message = {**data, "role": role} if "content" in data else message
+    found = {key: value for key, value in message.items() if key not in _SPELLINGS}
+    for spelling, key in _SPELLINGS.items():
+        if spelling in message and not found.get(key):
+            found[key] = message[spelling]
+    if isinstance(extras := found.get("additional_kwargs"), dict):
+        found |= {k: extras[k] for k in _PAYLOAD_KEYS if extras.get(k) and not found.get(k)}
+    if found.get("content") is None:
+        others = (found[key] for key in _OTHER_CONTENT_KEYS if found.get(key) is not None)
+        if (content := next(others, None)) is not None:
+            found["content"] = content
+    if key := _unread_key(found, role):
+        raise MalformedError(
+            f"{place} has `{key[:40]}`, which is not read: use OpenAI's or Anthropic's format"
+        )
+    return found
+
+
+def _unread_key(message: dict[str, Any], role: Role) -> str:
+    if any(message.get(key) for key in _PAYLOAD_KEYS):
+        return ""
+    keys = [key for key, value in message.items() if value and key != "content"]
+    content = message.get("content")
+    if "content" not in message or (not content and "parts" in keys):
+        return next((key for key in keys if not _ENVELOPE.fullmatch(key)), "")
+    if role == "tool":
+        return ""
+    blocks = [b for b in content if isinstance(b, dict)] if isinstance(content, list) else []
+    if any(block.get("type") in _CALL_BLOCKS or is_tool_result(block) for block in blocks):
+        return ""
+    for block in blocks:
+        keys += [str(block["type"])] if "type" in block else block
+    return next(filter(_FOREIGN_CALL.fullmatch, keys), "")
 
 
 def is_tool_result(block: object) -> bool:
@@ -52,6 +112,7 @@ class _Reader:
         self._unanswered: dict[str | None, list[ToolCall]] = {}
 
     def read(self, message: Any, place: str) -> None:
+        message = standard(message, place)
         role, content = role_of(message, place), message.get("content")
         if role == "tool":
             self._answer(message, message.get("tool_call_id", message.get("id")))
@@ -113,7 +174,8 @@ class _Reader:
             self.trace.steps.append(Message("tool", text))
             return
         flag = next((f for f in (result.get("is_error"), error) if isinstance(f, bool)), None)
-        unflagged = flag is None and (bool(error) or looks_failed(text))
+        lookup = Declared().kind_of(call.name, None, call.arguments) is Kind.READS
+        unflagged = flag is None and (bool(error) or looks_failed(text, lookup=lookup))
         call.result, call.failed = text, bool(flag) or unflagged or result.get("status") == "error"
         if type(duration := result.get("duration_ms")) in (int, float):
             call.duration_ms = duration

@@ -23,6 +23,13 @@ _PROBED_LINES = 20
 _SPACE = re.compile(r"\s*")
 # What `surrogateescape` makes of bytes that are not UTF-8.
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_CUT_CHARACTER = re.compile("[\udc80-\udcff]{1,3}\\Z")
+_SIMULATIONS = re.compile(r'"simulations"\s*:\s*\[')
+# A field's value is matched with its colon, so that it is not taken for a record.
+_OBJECT_START = re.compile(r'(:\s*)?\{\s*"')
+_LIST_START = re.compile(r'(:\s*)?\[\s*\{\s*"')
+# Each failure to parse costs a pass over the document.
+_MAX_FAILURES = 500
 _TOO_LARGE = f"is over {MAX_DOCUMENT_CHARS // 2**20} MiB: split it into lines of JSON Lines"
 
 
@@ -83,7 +90,9 @@ def _is_json_lines(head: list[str]) -> bool:
     """A line is a whole record. The first may be a broken one, but not a document's opening."""
     if len(head) < 2 or head[0].strip() in ("[", "{"):
         return False
-    if any(line.rstrip().endswith("},") for line in head[:-1]) and head[0].lstrip()[0] == "[":
+    if any(line.rstrip().endswith("},") for line in head[:-1]) and (
+        head[0].lstrip()[0] == "[" or _SIMULATIONS.search(head[0])
+    ):
         return False
     return any(line.lstrip()[0] in "{[" and _parses(line) for line in head)
 
@@ -97,7 +106,9 @@ def _parses(text: str) -> bool:
 
 
 def _parse(text: str, first_line: int, position: str) -> Iterator[Record | BadRecord]:
-    if found := _UNDECODED.search(text):
+    if (found := _UNDECODED.search(text)) and _CUT_CHARACTER.match(text, found.start()):
+        text = text[: found.start()] + "\ufffd"
+    elif found:
         line = first_line + text.count("\n", 0, found.start())
         yield BadRecord(f"line {line}", "is not UTF-8: save the file as UTF-8")
         return
@@ -107,26 +118,12 @@ def _parse(text: str, first_line: int, position: str) -> Iterator[Record | BadRe
         line = first_line + text.count("\n", 0, at)
         try:
             value, end = decoder.raw_decode(text, at)
-        except RecursionError:
-            yield BadRecord(f"line {line}", "is nested too deeply")
-            return
-        except ValueError as error:
-            yield from _salvage(text, at, position)
-            yield _syntax_error(error, first_line, line)
+        except (ValueError, RecursionError) as error:
+            yield from _Salvage(text, first_line, position).read(at, error)
             return
         alone = at == _skip(text, 0) and _skip(text, end) == len(text)
         yield from _unpack(value, position if position or alone else f"line {line}")
         at = _skip(text, end)
-
-
-def _syntax_error(error: ValueError, first_line: int, line: int) -> BadRecord:
-    if not isinstance(error, json.JSONDecodeError):
-        return BadRecord(f"line {line}", "holds a number too long to read")
-    # An error at the very end belongs to the last line that has any text.
-    at = min(error.pos, len(error.doc.rstrip()))
-    line = first_line + error.doc.count("\n", 0, at)
-    column = at - error.doc.rfind("\n", 0, at)
-    return BadRecord(f"line {line}, column {column}", f"is not valid JSON ({error.msg})")
 
 
 def _skip(text: str, at: int) -> int:
@@ -134,27 +131,81 @@ def _skip(text: str, at: int) -> int:
     return space.end() if space else at
 
 
-def _salvage(text: str, at: int, position: str) -> Iterator[Record]:
-    """The whole records that come before the damage in an array, as in a file cut short."""
-    decoder, number = json.JSONDecoder(), 0
-    while text[at : at + 1] == ("," if number else "["):
-        try:
-            value, end = decoder.raw_decode(text, _skip(text, at + 1))
-        except (ValueError, RecursionError):
-            return
-        if _is_message(value):
-            return
-        number += 1
-        yield Record(_within(position, f"record {number}"), value)
-        at = _skip(text, end)
+class _Salvage:
+    """Reads the whole records before, between and after the damage in a document."""
+
+    def __init__(self, text: str, first_line: int, position: str) -> None:
+        self._text = text
+        self._first_line = first_line
+        self._position = position
+        self._decoder = json.JSONDecoder()
+        self._reported: set[BadRecord] = set()
+        self._failures = 0
+        # Records cannot be counted across damage, so they are counted from the latest.
+        self._after = ""
+        self._number = 0
+
+    def read(self, start: int, error: Exception) -> Iterator[Record | BadRecord]:
+        text = self._text
+        runs = None if text[start] == "[" else _SIMULATIONS.search(text, start)
+        at: int | None = start
+        if in_array := bool(runs) or text[start] == "[":
+            at = _skip(text, runs.end() if runs else start + 1)
+        opening = _LIST_START if in_array and text.startswith("[", at) else _OBJECT_START
+        while at is not None and self._failures < _MAX_FAILURES:
+            value, end = None, at + 1
+            try:
+                value, end = self._decoder.raw_decode(text, at)
+            except (ValueError, RecursionError) as failure:
+                yield from self._damage(failure, at)
+                in_array = False
+            following = _skip(text, end)
+            mark = text[following : following + 1]
+            listed = in_array and mark in ",]" and not _is_message(value)
+            if (listed or _is_conversation(value)) and not _holds_records(value):
+                yield from self._record(value, bool(runs))
+                in_array = mark == ","
+            else:
+                in_array, end = False, at + 1
+            at = _skip(text, following + 1) if in_array else self._next(opening, end)
+        if not self._reported:
+            yield from self._damage(error, start)
+        if at is not None:
+            yield BadRecord(self._place(at), "has too much damage before it: the rest is not read")
+
+    def _next(self, opening: re.Pattern[str], at: int) -> int | None:
+        return next((f.start() for f in opening.finditer(self._text, at) if not f[1]), None)
+
+    def _record(self, value: Any, is_run: bool) -> Iterator[Record]:
+        self._number += 1
+        label = f"{'simulation' if is_run else 'record'} {self._number}{self._after}"
+        yield from _unpack_item(_named(value) if is_run else value, _within(self._position, label))
+
+    def _damage(self, error: Exception, at: int) -> Iterator[BadRecord]:
+        self._failures += 1
+        if isinstance(error, json.JSONDecodeError):
+            # An error at the very end belongs to the last line that has any text.
+            place = self._place(min(error.pos, len(self._text.rstrip())))
+            bad = BadRecord(place, f"is not valid JSON ({error.msg})")
+        else:
+            deep = isinstance(error, RecursionError)
+            reason = "is nested too deeply" if deep else "holds a number too long to read"
+            bad = BadRecord(self._place(at).partition(",")[0], reason)
+        if bad not in self._reported:
+            self._reported.add(bad)
+            self._after, self._number = f" after {bad.position}", 0
+            yield bad
+
+    def _place(self, at: int) -> str:
+        line = self._first_line + self._text.count("\n", 0, at)
+        column = at - self._text.rfind("\n", 0, at)
+        return f"line {line}, column {column}"
 
 
 def _unpack(value: Any, position: str) -> Iterator[Record]:
     if isinstance(value, dict) and isinstance(value.get("simulations"), list):
         for number, run in enumerate(value["simulations"], 1):
-            named = isinstance(run, dict) and run.get("session_id") is None and "id" in run
-            record = {**run, "session_id": run["id"]} if named else run
-            yield Record(_within(position, f"simulation {number}"), record)
+            yield Record(_within(position, f"simulation {number}"), _named(run))
     elif isinstance(value, list) and value and _is_message(value[0]):
         yield Record(position, {"messages": value})
     elif isinstance(value, list):
@@ -170,6 +221,23 @@ def _unpack_item(item: Any, position: str) -> Iterator[Record]:
         yield from _unpack(item, position)
     else:
         yield Record(position, item)
+
+
+def _named(run: Any) -> Any:
+    named = isinstance(run, dict) and run.get("session_id") is None and "id" in run
+    return {**run, "session_id": run["id"]} if named else run
+
+
+def _is_conversation(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and _is_message(value[0])
+    return isinstance(value, dict) and bool({"messages", "traj"} & value.keys())
+
+
+def _holds_records(value: Any) -> bool:
+    """A record that lost its closing brackets takes the records after it for messages."""
+    messages = value.get("messages") or value.get("traj") if isinstance(value, dict) else value
+    return isinstance(messages, list) and any(map(_is_conversation, messages))
 
 
 def _is_message(value: Any) -> bool:

@@ -131,10 +131,12 @@ def _summarise(ingestion: Ingestion, totals: dict[str, int]) -> None:
 
 def _remarks(ingestion: Ingestion, bad: int) -> list[str]:
     unscored = sum(session.unscored for session in ingestion.sessions.values())
+    first = printable(ingestion.duplicates[0]) if ingestion.duplicates else ""
     return [
         f"{what}: {count:,}."
         for count, what in (
             (ingestion.counts["seen_before"], "Turns ingested before, and not added again"),
+            (len(ingestion.duplicates), f"Records skipped as duplicates (the first is {first})"),
             (ingestion.counts["unanswered"], "Conversations with no answered user message"),
             (unscored, "Turns that could not be scored"),
             (bad, "Bad records skipped"),

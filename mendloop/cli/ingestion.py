@@ -42,6 +42,8 @@ class Ingestion:
         self._alarms: dict[tuple[str, str | None], Alarm] = {}
         self.sessions: dict[str, Session] = {}
         self.counts: Counter[str] = Counter()
+        # Where the records are whose every turn an earlier record had given to the same session.
+        self.duplicates: list[str] = []
         self.notices: list[mailbox.Notice] = []
         self.rules: list[Rule] = []
 
@@ -69,6 +71,8 @@ class Ingestion:
             name = conversation.session_id or f"s-{digest(last, str(copies[last]), size=8)}"
             session = self.sessions.setdefault(name, Session(name))
             session.outcome = session.outcome if outcome is None else outcome
+            if last in session.turn_ids:
+                self.duplicates.append(", ".join(filter(None, (str(path), record.position))))
             self._publish(session, conversation, on_turn)
         if not accounted_for:
             yield BadRecord("", "holds no conversation in which a user message was answered")

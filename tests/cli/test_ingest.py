@@ -114,6 +114,59 @@ def test_an_array_that_was_cut_short_gives_its_whole_records():
     assert isinstance(damage, BadRecord)
 
 
+def salvaged(text):
+    Path("f").write_bytes(text if isinstance(text, bytes) else text.encode())
+    found = list(read_records(Path("f")))
+    damage = [record for record in found if isinstance(record, BadRecord)]
+    return [record.value for record in found if record not in damage], damage
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("frame", ["[{}]", "[\n{}\n]", '{{"simulations": [\n{}\n]}}'])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda text: text.replace('"user"', "user"),
+        lambda text: text.replace('"user"', '"user'),
+        lambda text: text[:-1],
+        lambda text: text[: text.rindex("]")],
+        lambda text: text[:90],
+    ],
+    ids=["bare word", "open string", "no brace", "no brackets", "cut"],
+)
+def test_reading_resumes_after_damage_in_an_array(spoil, frame, indent):
+    good, bad = json.dumps(GOOD, indent=indent), json.dumps(BAD, indent=indent)
+    whole, damage = salvaged(frame.format(",\n".join([good, spoil(bad), bad, good])))
+    assert whole == [GOOD, BAD, GOOD]
+    assert len(damage) == 1
+
+
+def test_each_damaged_record_is_reported():
+    broken = json.dumps(BAD).replace('"user"', "user")
+    whole, damage = salvaged("[\n" + ",\n".join([broken, broken, json.dumps(GOOD)]) + "\n]")
+    assert whole == [GOOD]
+    assert [bad.position.split(",")[0] for bad in damage] == ["line 2", "line 3"]
+
+
+def test_simulations_that_were_cut_short_give_their_whole_runs():
+    runs = [{"id": name, "messages": messages(reply="Voil\u00e0")} for name in "abc"]
+    body = json.dumps({"tasks": [{"id": 1}], "simulations": runs}, ensure_ascii=False).encode()
+    for end in (-20, body.rindex(b"\xa0")):
+        whole, damage = salvaged(body[:end])
+        assert ([run["session_id"] for run in whole], len(damage)) == (["a", "b"], 1)
+
+
+def test_a_duplicate_record_is_reported():
+    result = ingest(lines(GOOD, BAD, GOOD), "--json")
+    assert (result.returncode, json.loads(result.stdout)) == (0, TOTALS)
+    assert "duplicates (the first is in.json, line 3): 1." in result.stderr
+
+
+def test_langchain_messages_are_split_into_turns():
+    talk = [{"type": kind, "data": {"content": "Hi"}} for kind in ("human", "ai") * 2]
+    assert len(read_conversation({"messages": talk}).turns) == 2
+
+
 def test_a_turn_is_an_answered_user_message_and_the_users_own_tools_do_not_count():
     own_tool = [
         {"role": "user", "content": None, "tool_calls": [{"id": "u", "name": "reboot"}]},

@@ -58,6 +58,52 @@ def test_an_explicit_flag_outranks_the_text():
     assert not step.failed
 
 
+def test_a_lookup_that_finds_a_failed_record_has_not_failed():
+    record = '{"id": "job_1", "status": "failed", "error": "out of memory"}'
+    steps = read_messages(call("get_job", result=record) + call("run_job", result=record)).steps
+    assert [step.failed for step in steps] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "conversation",
+    [
+        [
+            {"role": "user", "text": "Hi"},
+            {"role": "assistant", "content": None, "toolCalls": [{"id": "a", "name": "look"}]},
+            {"role": "tool", "toolCallId": "a", "output": "no", "isError": True},
+        ],
+        [
+            {"type": "human", "data": {"content": "Hi"}},
+            {"type": "ai", "data": {"content": "", "tool_calls": [{"id": "a", "name": "look"}]}},
+            {"type": "tool", "data": {"content": "no", "tool_call_id": "a", "status": "error"}},
+        ],
+    ],
+)
+def test_other_spellings_of_a_message_are_read(conversation):
+    expected = [Message("user", "Hi"), ToolCall("look", {}, "no", True, "a")]
+    assert read_messages(conversation).steps == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "key"),
+    [
+        ({"body": "Hello"}, "body"),
+        ({"content": "", "parts": [{"text": "Hello"}]}, "parts"),
+        ({"content": "", "toolInvocations": [{"toolName": "look"}]}, "toolInvocations"),
+        ({"content": [{"type": "tool-call", "toolName": "look"}]}, "tool-call"),
+        ({"content": [{"toolUse": {"name": "look"}}]}, "toolUse"),
+    ],
+)
+def test_a_message_that_cannot_be_read_is_refused_and_not_taken_as_empty(fields, key):
+    with pytest.raises(MalformedError, match=rf"messages\[0\] has `{key}`"):
+        read_messages([{"role": "assistant", **fields}])
+
+
+def test_a_message_with_nothing_but_its_envelope_is_empty():
+    bare = {"role": "assistant", "id": "m1", "finish_reason": "stop", "tool_calls": None}
+    assert read_messages([bare]).steps == [Message("assistant", "")]
+
+
 def test_a_tools_own_data_is_not_taken_for_content_blocks():
     rows = [{"type": "invoice", "id": 7}]
     (step,) = read_messages(call("list_rows", result=rows)).steps

@@ -29,6 +29,26 @@ format: $(VENV)/.dev
 clean:
 	rm -rf $(VENV) build dist *.egg-info
 
+.PHONY: bench-gate bench-detection bench-judge small-model
+
+bench-gate: $(VENV)/.base
+	$(BIN)/python -m benchmarks.gate $(ARGS)
+
+# ARGS is a folder or files of conversations, and perhaps --judge-model.
+bench-detection: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.detection $(ARGS)
+
+bench-judge: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.judge $(ARGS)
+
+small-model: $(VENV)/.dev .venv-model/.ready
+	$(BIN)/python -m benchmarks.small_model --python .venv-model/bin/python
+
+.venv-model/.ready: benchmarks/requirements-model.txt
+	$(PYTHON) -m venv .venv-model
+	.venv-model/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
 $(VENV)/.base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mendloop needs Python 3.11 or newer: run make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)

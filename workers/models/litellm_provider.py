@@ -1,6 +1,7 @@
 """LiteLLM as a provider. It takes seconds to import, so only a worker with a model does."""
 
 import os
+import sys
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -43,11 +44,22 @@ def _import_litellm(setting: str) -> Any:
     return litellm
 
 
+def _skip_success_logging() -> None:
+    """For this task alone. `no-log` still builds the record, at a quarter of a call's CPU time.
+
+    The switch is private, so a LiteLLM without it is only slower.
+    """
+    with suppress(KeyError, AttributeError):
+        sys.modules["litellm._internal_context"].is_internal_call.set(True)
+
+
 class LiteLLM:
     def __init__(self, role: str, name: str, base_url: str | None, key: SecretStr | None) -> None:
         self.name = name
         self._litellm = _import_litellm(f"{role}_model")
         self._options: dict[str, Any] = {"model": name, "drop_params": True, "max_retries": 0}
+        # The host's own LiteLLM callbacks are for its calls, and must not get our prompts.
+        self._options["no-log"] = True
         self._complained: set[Fault] = set()
         try:
             _, provider, *_ = self._litellm.get_llm_provider(name, api_base=base_url)
@@ -82,6 +94,7 @@ class LiteLLM:
         if request.schema:
             described = {"name": request.schema["title"], "schema": request.schema, "strict": True}
             options["response_format"] = {"type": "json_schema", "json_schema": described}
+        _skip_success_logging()
         try:
             reply = await self._litellm.acompletion(messages=list(request.messages), **options)
             return self._read(reply, request)

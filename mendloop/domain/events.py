@@ -10,8 +10,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mendloop.domain.arms import Exposure
 from mendloop.domain.findings import Finding, Severity, Sighting
+from mendloop.domain.replays import CaseKind, Run
 from mendloop.domain.rules import Rule
+from mendloop.domain.tally import Entrant, Fate, Pair, Tally
 from mendloop.domain.text import words
 
 SCHEMA_VERSION = 1
@@ -55,18 +58,30 @@ class TurnEnded(SessionEvent, kw_only=True, frozen=True):
     # Why a metric has no score. The key `turn` stands for all of them.
     unscored: dict[str, str] = {}
     turn_index: int | None = None
+    replay: bool = False
 
 
 class RulesRead(SessionEvent, kw_only=True, frozen=True):
+    # The rules that it was shown.
     rule_ids: tuple[str, ...] = ()
+    exposures: tuple[Exposure, ...] = ()
 
 
 class OutcomeReported(SessionEvent, kw_only=True, frozen=True):
     outcome: float
+    replay: bool = False
 
 
 class SessionEnded(SessionEvent, kw_only=True, frozen=True):
-    pass
+    idle: bool = False
+
+
+class MishapsCounted(SessionEvent, kw_only=True, frozen=True):
+    """What went wrong in an agent's process, such as reads with no session. Its own session
+    stands for that process.
+    """
+
+    counts: dict[str, int]
 
 
 # What the evaluator and the gate make of it.
@@ -101,6 +116,8 @@ class Result(SessionEvent, kw_only=True, frozen=True):
 
     alarms: tuple[Alarm, ...] = ()
     review: Review | None = None
+    # Of a replayed session, which raises no notice and enters no trial.
+    replay: bool = False
 
 
 class TurnScored(Result, kw_only=True, frozen=True):
@@ -142,7 +159,7 @@ class OutcomeScored(Result, kw_only=True, frozen=True):
 
 
 class SessionClosed(Result, kw_only=True, frozen=True):
-    pass
+    idle: bool = False
 
 
 class EntrySkipped(SessionEvent, kw_only=True, frozen=True):
@@ -247,19 +264,83 @@ class RepairFinished(Event, kw_only=True, frozen=True):
     usage: Usage = Usage()
 
 
-class RuleAdded(Event, kw_only=True, frozen=True):
+class RuleChanged(Event, kw_only=True, frozen=True):
+    """Each carries the whole rule as it now stands, with who changed it and why."""
+
     rule: Rule
-
-
-class RuleRetired(Event, kw_only=True, frozen=True):
-    rule_id: str
     actor: str
     reason: str | None = None
 
 
-# The eval set.
+class RuleAdded(RuleChanged, kw_only=True, frozen=True):
+    pass
 
-CaseKind = Literal["failure", "win"]
+
+class RuleApproved(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+class RulePromoted(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+class RuleRetired(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+# Trials.
+
+
+class TrialStarted(RuleChanged, kw_only=True, frozen=True):
+    # Digests of the sessions that always see the rule, and are not counted.
+    exempt: tuple[str, ...] = ()
+
+
+class TrialsEntered(Event, kw_only=True, frozen=True):
+    session: str
+    entrants: tuple[Entrant, ...]
+
+
+class FatesRecorded(Event, kw_only=True, frozen=True):
+    session: str
+    entrants: tuple[Entrant, ...]
+    # By trial, the fates that these take the place of.
+    replaces: dict[str, Fate] = {}
+
+
+class PairsCounted(Event, kw_only=True, frozen=True):
+    trial: str
+    # New pairs, and earlier ones whose fates have changed. Empty if only a replay was counted.
+    pairs: tuple[Pair, ...]
+    tally: Tally
+
+
+class Replay(Event, kw_only=True, frozen=True):
+    trial: str
+    # How many pairs the trial has had replayed, with this one.
+    number: int
+    case_id: str
+    kind: CaseKind
+
+
+class ReplayRequested(Replay, kw_only=True, frozen=True):
+    pass
+
+
+class ReplayFinished(Replay, kw_only=True, frozen=True):
+    shown: Run
+    control: Run
+
+
+class TrialHeld(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+class VerdictReached(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+# The eval set.
 
 
 class Case(Struct, frozen=True, kw_only=True):
@@ -272,6 +353,8 @@ class Case(Struct, frozen=True, kw_only=True):
     signature: str | None = None
     # The content that holds its `replay_input`: the trace, or an attachment.
     replay_content: str | None = None
+    # The session's `task_completion` when it was captured.
+    completion: float | None = None
 
 
 class CaseCaptured(Event, kw_only=True, frozen=True):
@@ -279,6 +362,12 @@ class CaseCaptured(Event, kw_only=True, frozen=True):
     # Each kind has a ring of slots, so a new case takes the place of the oldest.
     slot: int
     replaces: str | None = None
+
+
+class CaseDropped(Event, kw_only=True, frozen=True):
+    """A late outcome has shown that a win was none."""
+
+    case_id: str
 
 
 class ReplayInputAttached(Event, kw_only=True, frozen=True):
@@ -291,7 +380,7 @@ class JobDeadLettered(Event, kw_only=True, frozen=True):
     reason: str
 
 
-Inbound = TurnEnded | RulesRead | OutcomeReported | SessionEnded
+Inbound = TurnEnded | RulesRead | OutcomeReported | SessionEnded | MishapsCounted
 Journaled = (
     TurnScored
     | RulesRead
@@ -307,7 +396,19 @@ Journaled = (
     | RepairRequested
     | RepairFinished
     | RuleAdded
+    | RuleApproved
+    | RulePromoted
     | RuleRetired
+    | TrialStarted
+    | TrialsEntered
+    | FatesRecorded
+    | PairsCounted
+    | ReplayRequested
+    | ReplayFinished
+    | TrialHeld
+    | VerdictReached
+    | MishapsCounted
+    | CaseDropped
     | CaseCaptured
     | ReplayInputAttached
     | JobDeadLettered

@@ -6,7 +6,9 @@ from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from mendloop.domain.arms import trial_key
 from mendloop.domain.findings import Finding
 
 GLOBAL_SCOPE = "global"
@@ -17,9 +19,34 @@ RuleStatus = Literal["candidate", "active", "retired"]
 # worker can do makes it active.
 TRANSITIONS: dict[RuleStatus, frozenset[RuleStatus]] = {
     "candidate": frozenset({"active", "retired"}),
-    "active": frozenset({"retired"}),
-    "retired": frozenset(),
+    "active": frozenset({"retired", "candidate"}),
+    "retired": frozenset({"candidate"}),
 }
+
+VerdictKind = Literal["helped", "harmful", "inconclusive", "needs_operator"]
+# Where each verdict takes a candidate.
+AFTER_VERDICT: dict[VerdictKind, RuleStatus] = {
+    "helped": "active",
+    "harmful": "retired",
+    "inconclusive": "retired",
+    "needs_operator": "candidate",
+}
+
+
+class Verdict(Struct, frozen=True):
+    kind: VerdictKind
+    sentence: str
+
+
+class Trial(Struct, frozen=True, omit_defaults=True):
+    # From 1. Each trial of a rule splits the sessions afresh.
+    number: int
+    started_at: datetime
+    ended_at: datetime | None = None
+    # It has won on breaches alone, and an operator has been told.
+    held: bool = False
+    # None if an operator ended it.
+    verdict: Verdict | None = None
 
 
 class Draft(Struct, frozen=True, kw_only=True):
@@ -41,10 +68,33 @@ class Rule(Draft, frozen=True, kw_only=True):
     status: RuleStatus = "candidate"
     retired_at: datetime | None = None
     retired_reason: str | None = None
+    approved_by: str | None = None
+    # The latest. A candidate with none is waiting for approval.
+    trial: Trial | None = None
 
     @property
     def live(self) -> bool:
         return self.status != "retired"
+
+    @property
+    def trial_key(self) -> str:
+        return trial_key(self.id, self.trial.number if self.trial else 0)
+
+    @property
+    def on_trial(self) -> bool:
+        return self.trial is not None and self.trial.ended_at is None
+
+    @property
+    def verdict(self) -> VerdictKind | None:
+        return self.trial.verdict.kind if self.trial and self.trial.verdict else None
+
+    def moved_to(self, status: RuleStatus, time: datetime, reason: str | None) -> "Rule":
+        """Any change of status ends the trial under way."""
+        if status != self.status and status not in TRANSITIONS[self.status]:
+            raise ValueError(f"a {self.status} rule cannot become {status}")
+        trial = replace(self.trial, ended_at=time) if self.trial and self.on_trial else self.trial
+        when, why = (time, reason) if status == "retired" else (None, None)
+        return replace(self, status=status, trial=trial, retired_at=when, retired_reason=why)
 
 
 _DECORATION = re.compile(r"""[\s`'"*_,;:()]+|[.!?\u3002]+(?=\s|$)""")

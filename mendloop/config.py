@@ -14,6 +14,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from mendloop.domain.gate import GateSettings
 from mendloop.domain.limits import MAX_ID_CHARS, MAX_LABEL_CHARS, MAX_LABELS
+from mendloop.domain.verdicts import Terms
 
 _HTTP = r"^https?://\S+$"
 
@@ -127,7 +128,7 @@ class HarnessConfig(BaseSettings):
     repair_api_key: SecretStr | None = None
     model_timeout_s: Seconds = 30
     model_retries: int = Field(2, ge=0, le=10)
-    model_concurrency: int = Field(128, ge=1, le=2_000)
+    model_concurrency: int = Field(512, ge=1, le=2_000)
     daily_token_budget: int | None = Field(None, ge=0)
     pandaprobe_binary: str | None = None
     pandaprobe_timeout_s: Seconds = 150
@@ -142,6 +143,20 @@ class HarnessConfig(BaseSettings):
     max_active_rules: int = Field(50, ge=1, le=10_000)
     context_top_k: int = Field(8, ge=0, le=100)
     max_eval_cases: int = Field(100, ge=0, le=10_000)
+
+    # Trials
+    require_approval: bool = False
+    rule_delivery: Literal["tools", "inline"] = "tools"
+    context_token_budget: int = Field(1_000, ge=0)
+    session_idle_s: Seconds = 1_800
+    outcome_wait_s: float = Field(0, ge=0, le=365 * 86_400)
+    trial_failure_budget: int = Field(200, ge=1)
+    trial_time_limit_s: Seconds = 14 * 86_400
+    promote_on_breaches: bool = False
+    holdout_share: float = Field(0, ge=0, lt=1)
+    replay: str | None = None
+    replay_timeout_s: Seconds = 300
+    replay_max_pairs: int = Field(20, ge=0, le=1_000)
 
     # Workers
     lease_s: Seconds = 10
@@ -169,6 +184,10 @@ class HarnessConfig(BaseSettings):
     @property
     def runs_workers(self) -> bool:
         return self.redis_url is None if self.run_workers is None else self.run_workers
+
+    @property
+    def trial_terms(self) -> Terms:
+        return Terms(self.trial_failure_budget, self.promote_on_breaches)
 
     @property
     def gate(self) -> GateSettings:

@@ -37,6 +37,7 @@ class Capture:
     id: str
     session: str
     time: datetime
+    replay: bool = False
     parts: dict[str, bytes] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     # What could not be used, by metric or field, and why.
@@ -76,6 +77,7 @@ class Capture:
             scores={**(self._read("scores", self._scores) or {}), **self.scores},
             turn_index=self._read("turn_index", _turn_index),
             unscored=self.problems,
+            replay=self.replay,
         )
         return Entry(event, content)
 

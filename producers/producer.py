@@ -6,6 +6,8 @@ Every method is for any thread, returns at once, and never raises.
 import asyncio
 import os
 import socket
+import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +15,15 @@ from functools import partial
 from typing import Any
 
 from mendloop.config import HarnessConfig
-from mendloop.domain.events import WHOLE_TURN, Inbound, OutcomeReported, RulesRead, SessionEnded
+from mendloop.domain.arms import Exposure
+from mendloop.domain.events import (
+    WHOLE_TURN,
+    Inbound,
+    MishapsCounted,
+    OutcomeReported,
+    RulesRead,
+    SessionEnded,
+)
 from mendloop.domain.findings import OUTCOME
 from mendloop.domain.ids import session_scoped_id
 from mendloop.logs import describe, get_logger
@@ -21,8 +31,10 @@ from mendloop.producers import sessions, snapshots
 from mendloop.producers.payloads import KNOWN_FIELDS, Capture, as_score
 from mendloop.producers.publisher import Item, Publisher
 from mendloop.producers.redaction import Redaction, Redactor
+from mendloop.producers.rehearsals import is_replay
 from mendloop.producers.sessions import MalformedError
 from mendloop.producers.threads import Threads
+from mendloop.producers.user_calls import Origin
 from mendloop.producers.verifier import Question, Verification, Verifier
 from mendloop.store import clock, inbound
 from mendloop.store.client import Store
@@ -52,6 +64,9 @@ class Producer:
         replica = config.replica or f"{socket.gethostname()}:{os.getpid()}"
         self._labels = {"replica": replica, **config.labels}
         self._warned_of_fields = False
+        self._own_session = f"mendloop-replica-{replica}"
+        self._mishaps: Counter[str] = Counter()
+        self._mishaps_lock = threading.Lock()
 
     def turn(self, payload: Mapping[str, Any]) -> None:
         with self._guard("turn"):
@@ -59,7 +74,7 @@ class Producer:
                 raise MalformedError("a turn must be a dict")
             session = self._session(payload.get("session_id"))
             trace_id = _event_id(inbound.TURN_ID, session, payload.get("event_id"))
-            capture = Capture(trace_id, session, clock.now())
+            capture = Capture(trace_id, session, clock.now(), is_replay(session, self.publisher))
             capture.take(payload)
             item = Item(session, capture.size, partial(self._build, capture))
             question = _question(capture, payload) if self._verification else None
@@ -70,9 +85,17 @@ class Producer:
                 self._warned_of_fields = True
                 log.warning("a turn has fields that mean nothing here", fields=list(unknown)[:10])
 
-    def rules_read(self, session: str, rule_ids: Sequence[str]) -> None:
+    def rules_read(self, session: str, shown: Sequence[str], exposures: Sequence[Exposure]) -> None:
         with self._guard("rule read"):
-            self._say(RulesRead(**clock.stamp(), session=session, rule_ids=tuple(rule_ids)))
+            read = RulesRead(
+                **clock.stamp(), session=session, rule_ids=tuple(shown), exposures=tuple(exposures)
+            )
+            self._say(read)
+
+    def read_without_session(self) -> None:
+        message = f"rules were read outside any trial, because {NO_SESSION}"
+        self.publisher.count("reads_without_session", message)
+        self._report("reads_without_session")
 
     def outcome(self, session_id: object, score: object, event_id: str | None = None) -> None:
         with self._guard("outcome"):
@@ -81,7 +104,13 @@ class Producer:
                 raise MalformedError("an outcome must be a bool, or a number from 0 to 1")
             identity = _event_id("o", session, event_id)
             self._say(
-                OutcomeReported(id=identity, time=clock.now(), session=session, outcome=outcome)
+                OutcomeReported(
+                    id=identity,
+                    time=clock.now(),
+                    session=session,
+                    outcome=outcome,
+                    replay=is_replay(session, self.publisher),
+                )
             )
 
     def end(self, session_id: object, event_id: str | None = None) -> None:
@@ -101,7 +130,23 @@ class Producer:
     def _session(self, explicit: object) -> str:
         if session := sessions.resolve(explicit, self._config.session_id):
             return session
+        self._report("events_without_session")
         raise MalformedError(NO_SESSION)
+
+    def _report(self, mishap: str) -> None:
+        """Journals a count. However many there are, only one event waits at a time."""
+
+        def build() -> Entry:
+            with self._mishaps_lock:
+                counts, self._mishaps = dict(self._mishaps), Counter()
+            return Entry(MishapsCounted(**clock.stamp(), session=self._own_session, counts=counts))
+
+        with self._mishaps_lock:
+            first = not self._mishaps
+            self._mishaps[mishap] += 1
+        if first and not self.publisher.submit(Item(self._own_session, 0, build, counted=False)):
+            with self._mishaps_lock:
+                self._mishaps.clear()
 
     def _say(self, event: Inbound) -> None:
         self.publisher.submit(Item(event.session, 0, partial(Entry, event)))
@@ -141,7 +186,7 @@ def _question(capture: Capture, payload: Mapping[str, Any]) -> Question:
     end_state = payload.get("end_state")
     if "end_state" in capture.parts:
         end_state = snapshots.detached(end_state)
-    return Question.from_here({} if end_state is None else end_state)
+    return Question({} if end_state is None else end_state, Origin.here())
 
 
 def _event_id(kind: str, session: str, given: object) -> str:

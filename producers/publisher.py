@@ -37,6 +37,8 @@ class Stats:
     # Lost to a full queue, or to closing before the store could be reached.
     dropped: int = 0
     queued: int = 0
+    # These saw every candidate, and were evidence for none.
+    reads_without_session: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +49,8 @@ class Item:
     build: Callable[[], Entry]
     prepare: Callable[[], Awaitable[None]] | None = None
     entry: Entry | None = None
+    # False for our own reports, which `Stats` leaves out.
+    counted: bool = True
     done: bool = False
     # Its place in the session, once it has been published as new.
     position: int | None = None
@@ -76,28 +80,30 @@ class Publisher:
         # The sessions that published last, for closing to wait on.
         self.recent: dict[str, None] = {}
 
-    def submit(self, item: Item) -> None:
+    def submit(self, item: Item) -> bool:
+        """Returns whether there was room."""
         item.size += _OVERHEAD_BYTES
         with self._lock:
             # One item always fits, since it will be cut to size before it is sent.
             refused = self._closed or (self._bytes and self._bytes + item.size > self._max_bytes)
             if not refused:
                 self._bytes += item.size
-                self._counts["queued"] += 1
+                self._counts["queued"] += item.counted
                 self._inbox.append(item)
             first = len(self._inbox) == 1
-        if refused:
+        if refused and item.counted:
             why = "the harness is closed" if self._closed else "the queue is full"
             self.count("dropped", f"dropped an event: {why}", session=item.session)
-        elif first:
+        elif first and not refused:
             self._loop.call_soon_threadsafe(self._admit, context=background.clean_context())
+        return not refused
 
     def count(self, what: str, message: str, **details: object) -> None:
-        """Counts a mishap, and logs the first hundred and then ever fewer."""
+        """Counts a mishap, and logs the first ten and then ever fewer."""
         with self._lock:
             self._counts[what] += 1
             total = self._counts[what]
-        if total <= 100 or total.bit_count() == 1:
+        if total <= 10 or total.bit_count() == 1:
             log.warning(message, **details, **{f"{what}_so_far": total})
 
     @property
@@ -209,8 +215,8 @@ class Publisher:
             del self.recent[next(iter(self.recent))]
         with self._lock:
             self._bytes -= item.size
-            self._counts["queued"] -= 1
-            if receipt:
+            self._counts["queued"] -= item.counted
+            if receipt and item.counted:
                 self._counts["duplicates" if receipt.duplicate else "published"] += 1
 
     def _announce(self) -> None:

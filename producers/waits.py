@@ -1,6 +1,6 @@
 """Work for the background loop that an agent waits for. Waiting never raises or overruns."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -31,3 +31,13 @@ class Wait(Generic[T]):
             return background.run_sync(*self.begin())
         except Exception as error:
             return self.otherwise(error)
+
+
+@dataclass(frozen=True, slots=True)
+class Queued:
+    """It is on its way already. Await this only to learn that it has been stored."""
+
+    _stored: Callable[[], Coroutine[Any, Any, bool]]
+
+    def __await__(self) -> Generator[Any, None, bool]:
+        return self._stored().__await__()

@@ -66,6 +66,9 @@ class ViewWriter:
     def unrank(self, key: str, member: Value) -> None:
         self._commit.unrank(self._prefix + key, member)
 
+    def delete(self, key: str) -> None:
+        self._commit.delete(self._prefix + key)
+
 
 class Guarded:
     """Reads for a decision. Its commit fails if any field that it read has changed since."""
@@ -81,6 +84,10 @@ class Guarded:
     async def get(self, key: str, *fields: str) -> list[bytes | None]:
         """Fields of a view's hash, with this decision's own writes applied."""
         return await self.get_absolute([(self.prefix + key, field) for field in fields])
+
+    def rely_on(self, key: str, field: str, value: bytes | None) -> None:
+        """Guards one of many fields that were read together, when only it was used."""
+        self.commit.expect(self.prefix + key, field, value)
 
     async def get_absolute(self, places: Iterable[tuple[str, str]]) -> list[bytes | None]:
         wanted = list(places)

@@ -1,5 +1,6 @@
 """Compares the views with what the journal says they should be, and writes nothing."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +38,12 @@ class _Expected:
             case "HINCRBY":
                 held[values[0]] = b"%d" % (int(held.get(values[0], 0)) + int(values[1]))
             case "ZADD":
-                held[values[1]] = float(values[0])
+                *rising, score, member = values
+                held[member] = max(
+                    float(score), held.get(member, -math.inf) if rising else -math.inf
+                )
+            case "UNLINK":
+                del self.keys[key]
             case "HDEL" | "ZREM":
                 for member in values:
                     held.pop(member, None)

@@ -3,7 +3,8 @@
 import msgspec
 
 from mendloop.domain import codec
-from mendloop.domain.events import Case, CaseCaptured, CaseKind, Event, ReplayInputAttached
+from mendloop.domain.events import Case, CaseCaptured, CaseDropped, Event, ReplayInputAttached
+from mendloop.domain.replays import CaseKind
 from mendloop.projections.access import Guarded, Views, ViewWriter
 
 _CASES = "evalset:cases"
@@ -18,6 +19,8 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
             view.set(_CASES, event.replaces, None)
         view.set(_SLOTS, f"{event.case.kind}:{event.slot}", event.case.id)
         view.set(_SLOTS, f"{event.case.kind}:next", event.slot + 1)
+    if isinstance(event, CaseDropped):
+        view.set(_CASES, event.case_id, None)
     if isinstance(event, CaseCaptured | ReplayInputAttached):
         view.set(_CASES, event.case.id, codec.encode(event.case))
 

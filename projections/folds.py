@@ -3,7 +3,18 @@
 from collections.abc import Callable
 
 from mendloop.domain.events import Event
-from mendloop.projections import evalset, history, mailbox, noise, recent, repairs, rules, spend
+from mendloop.projections import (
+    evalset,
+    history,
+    mailbox,
+    noise,
+    recent,
+    repairs,
+    rules,
+    sessions,
+    spend,
+    trials,
+)
 from mendloop.projections.access import ViewWriter
 
 # A view's keys start with its name.
@@ -11,6 +22,8 @@ FOLDS: dict[str, Callable[[Event, bytes, ViewWriter], None]] = {
     "mailbox": mailbox.fold,
     "repairs": repairs.fold,
     "rules": rules.fold,
+    "trials": trials.fold,
+    "sessions": sessions.fold,
     "history": history.fold,
     "noise": noise.fold,
     "evalset": evalset.fold,

@@ -24,9 +24,7 @@ def _key(session: str) -> str:
 
 def fold(event: Event, body: bytes, view: ViewWriter) -> None:
     if isinstance(event, Result):
-        # Trimming now and then saves a write on most turns.
-        keep = SESSION_TURNS_KEPT if event.seq % 50 == 1 else None
-        view.rank(_key(event.session), body, event.position, keep)
+        view.rank(_key(event.session), body, event.position, SESSION_TURNS_KEPT)
 
 
 def _latest(session: str, count: int, until: int | str = "+inf") -> Read:
@@ -95,3 +93,9 @@ def open_run(results: Sequence[Result]) -> list[TurnScored]:
         elif isinstance(result, TurnScored):
             run = [result] if result.turn == 1 else [*run, result]
     return run
+
+
+def last_run(results: Sequence[Result]) -> Sequence[Result]:
+    """From the turn that last opened the session, with its end and any late outcome."""
+    starts = (at for at, r in enumerate(results) if isinstance(r, TurnScored) and r.turn == 1)
+    return results[max(starts, default=0) :]

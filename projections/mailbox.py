@@ -157,9 +157,10 @@ async def pending(views: Views, limit: int) -> tuple[list[Notice], int]:
     return await notices(views, [notice_id.decode() for notice_id in ids]), total
 
 
-async def sessions(views: Views, notice_id: str, limit: int = 0) -> list[str]:
-    """The sessions counted against a notice, latest first. A limit of 0 gives them all."""
-    (found,) = await views.read(("ZREVRANGE", _sessions_key(notice_id), 0, limit - 1))
+async def sessions(step: Guarded, notice_id: str, limit: int) -> list[str]:
+    """The sessions counted against a notice, latest first. One that joins fails the step."""
+    await step.get(_key(notice_id), "count")
+    (found,) = await step.views.read(("ZREVRANGE", _sessions_key(notice_id), 0, limit - 1))
     return [session.decode() for session in found]
 
 

@@ -20,7 +20,7 @@ def graded(scores: Collection[str]) -> list[str]:
 
 
 def fold(event: Event, body: bytes, view: ViewWriter) -> None:
-    if not isinstance(event, TurnScored):
+    if not isinstance(event, TurnScored) or event.replay:
         return
     for metric in graded(event.scores):
         seen = Noise().after(event.scores[metric], event.changes.get(metric))

@@ -1,57 +1,59 @@
 """The rules view. Readers keep a copy, and fetch it again only when its version has changed."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from msgspec.structs import replace
+import msgspec
 
 from mendloop.domain import codec
-from mendloop.domain.events import Event, RuleAdded, RuleRetired, RulesRead
+from mendloop.domain.events import Event, RuleChanged, RulesRead, TrialStarted
 from mendloop.domain.likeness import nearly_same
 from mendloop.domain.rules import Rule, fingerprint
 from mendloop.domain.search import Index
 from mendloop.projections.access import Guarded, Views, ViewWriter
 from mendloop.store.errors import ConflictError
 
-_ADDED = "rules:added"
-_RETIRED = "rules:retired"
+_RULES = "rules:all"
+_EXEMPT = "rules:exempt"
+_READS = "rules:reads"
 _STATE = "rules:state"
 _VERSION = "version"
 
-
-def _readers_key(rule_id: str) -> str:
-    return f"rules:readers:{rule_id}"
+_rule = msgspec.json.Decoder(Rule)
 
 
 def fold(event: Event, body: bytes, view: ViewWriter) -> None:
-    match event:
-        case RuleAdded():
-            view.set(_ADDED, event.rule.id, body)
-            view.set(_STATE, _VERSION, event.id)
-        case RuleRetired():
-            view.set(_RETIRED, event.rule_id, body)
-            view.set(_STATE, _VERSION, event.id)
-        case RulesRead():
-            for rule_id in event.rule_ids:
-                view.rank(_readers_key(rule_id), event.session, event.position)
+    if isinstance(event, RuleChanged):
+        view.set(_RULES, event.rule.id, codec.encode(event.rule))
+        view.set(_STATE, _VERSION, event.id)
+        if isinstance(event, TrialStarted):
+            view.set(_EXEMPT, event.rule.id, " ".join(event.exempt))
+        elif event.rule.status != "candidate":
+            view.set(_EXEMPT, event.rule.id, None)
+    elif isinstance(event, RulesRead):
+        for rule_id in event.rule_ids:
+            view.increment(_READS, rule_id)
 
 
 class Book:
     """Every rule at one moment, oldest first."""
 
-    def __init__(self, rules: Iterable[Rule] = (), version: bytes | None = None) -> None:
+    def __init__(
+        self,
+        rules: Iterable[Rule] = (),
+        exempt: Mapping[str, frozenset[str]] | None = None,
+        version: bytes | None = None,
+    ) -> None:
         self.version = version
         self.by_id = {rule.id: rule for rule in sorted(rules, key=lambda r: (r.created_at, r.id))}
         self.live = [rule for rule in self.by_id.values() if rule.live]
+        self.on_trial = {rule.trial_key: rule for rule in self.live if rule.on_trial}
+        # By rule, the digests of the sessions that see it whatever their arm.
+        self.exempt = exempt or {}
 
     @cached_property
     def index(self) -> Index:
         return Index(self.by_id.values())
-
-    @cached_property
-    def scopes(self) -> dict[str, int]:
-        return dict(sorted(Counter(rule.scope for rule in self.live).items()))
 
     def same_as(self, text: str) -> Rule | None:
         """The rule that says this already: a live one if there is one, else a retired one."""
@@ -87,24 +89,20 @@ class Shelf:
         return book
 
     async def _fetch(self) -> Book:
-        version, added, retired = await self._views.read(
-            ("HGET", _STATE, _VERSION), ("HVALS", _ADDED), ("HVALS", _RETIRED)
+        version, bodies, exempt = await self._views.read(
+            ("HGET", _STATE, _VERSION), ("HVALS", _RULES), ("HGETALL", _EXEMPT)
         )
-        rules = {e.rule.id: e.rule for e in (codec.decode_as(RuleAdded, body) for body in added)}
-        for event in (codec.decode_as(RuleRetired, body) for body in retired):
-            rules[event.rule_id] = after_retirement(rules[event.rule_id], event)
-        self.book = Book(rules.values(), version)
+        sets = {rule.decode(): frozenset(held.decode().split()) for rule, held in exempt.items()}
+        self.book = Book(map(_rule.decode, bodies), sets, version)
         return self.book
 
 
-def after_retirement(rule: Rule, event: RuleRetired) -> Rule:
-    return replace(rule, status="retired", retired_at=event.time, retired_reason=event.reason)
+async def is_candidate(step: Guarded, rule_id: str) -> bool:
+    (body,) = await step.get(_RULES, rule_id)
+    return body is not None and _rule.decode(body).status == "candidate"
 
 
-async def is_on_trial(step: Guarded, rule_id: str) -> bool:
-    return await step.get(_RETIRED, rule_id) == [None]
-
-
-async def reader_counts(views: Views, rule_ids: Sequence[str]) -> list[int]:
-    """How many sessions have been shown each rule."""
-    return await views.read(*(("ZCARD", _readers_key(rule_id)) for rule_id in rule_ids))
+async def read_counts(views: Views) -> dict[str, int]:
+    """How often each rule has been shown to a session."""
+    (counts,) = await views.read(("HGETALL", _READS))
+    return {rule_id.decode(): int(count) for rule_id, count in counts.items()}

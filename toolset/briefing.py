@@ -5,10 +5,13 @@ from contextlib import suppress
 
 from mendloop.config import HarnessConfig
 from mendloop.domain.limits import MAX_RULE_CHARS
+from mendloop.domain.rules import GLOBAL_SCOPE, Rule
+from mendloop.domain.transcript import tokens_in
 from mendloop.producers import background
 from mendloop.projections.rules import Book, Shelf
 from mendloop.toolset.operation import Context
 from mendloop.toolset.reading import as_text
+from mendloop.toolset.sight import Sight
 
 _MANAGED = (
     "Operating rules learned from your earlier sessions are available through the read-only "
@@ -30,7 +33,39 @@ _PATIENCE_S = 0.2
 
 def preamble(config: HarnessConfig) -> str:
     """The part that needs no store. It ends in a blank line, ready for the host's own prompt."""
-    return (_MANAGED if config.repair == "managed" else _PROTOCOL) + "\n\n"
+    if config.repair == "agent":
+        return _PROTOCOL + "\n\n"
+    return _MANAGED + "\n\n" if config.rule_delivery == "tools" else ""
+
+
+def carries_rules(config: HarnessConfig) -> bool:
+    return config.repair == "agent" or config.rule_delivery == "inline"
+
+
+def render(sight: Sight, task_hint: str | None) -> str:
+    config = sight.config
+    if not carries_rules(config):
+        return preamble(config)
+    ranked = _ranked(sight, str(task_hint or "")[:MAX_RULE_CHARS])
+    chosen, room = list[Rule](), config.context_token_budget
+    for rule in ranked:
+        if len(chosen) < config.context_top_k and (cost := tokens_in(rule.rule)) <= room:
+            chosen.append(rule)
+            room -= cost
+    shown = sight.show(chosen)
+    parts = [f"Follow these rules:\n{as_text(shown)}"] if shown else []
+    if config.repair == "agent" and len(sight.offered(sight.book.live)) > len(chosen):
+        parts.append("More rules exist. Find them with harness_rules_search.")
+    return preamble(config) + "".join(f"{part}\n\n" for part in parts)
+
+
+def _ranked(sight: Sight, hint: str) -> list[Rule]:
+    """What matches the hint, and then what is meant for every task."""
+    book = sight.book
+    relevant = [rule for rule, _ in book.index.search(hint) if rule.live] if hint else []
+    others = [rule for rule in book.live if not hint or rule.scope == GLOBAL_SCOPE]
+    others.sort(key=lambda rule: (rule.status == "active", rule.created_at), reverse=True)
+    return sight.offered({rule.id: rule for rule in (*relevant, *others)}.values())
 
 
 class Briefing:
@@ -39,18 +74,8 @@ class Briefing:
         self._refresh: Future[Book] | None = None
 
     def render(self, context: Context, task_hint: str | None) -> str:
-        if context.config.repair == "managed":
-            return preamble(context.config)
-        book = self._book()
-        hint = str(task_hint or "")[:MAX_RULE_CHARS]
-        relevant = [rule for rule, _ in book.index.search(hint) if rule.live] if hint else []
-        others = sorted(book.live, key=lambda r: (r.status == "active", r.created_at), reverse=True)
-        ranked = list(dict.fromkeys([*relevant, *others]))
-        shown = context.show(ranked[: context.config.context_top_k])
-        parts = [_PROTOCOL, *([f"Follow these rules:\n{as_text(shown)}"] if shown else [])]
-        if len(ranked) > len(shown):
-            parts.append("More rules exist. Find them with harness_rules_search.")
-        return "\n\n".join(parts) + "\n\n"
+        book = self._book() if carries_rules(context.config) else self._shelf.book
+        return render(context.sight_of(book), task_hint)
 
     def _book(self) -> Book:
         """The current rules. While the store is slow or away, the last known ones, at once."""

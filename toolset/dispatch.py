@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from mendloop.domain.text import printable
 from mendloop.logs import describe, get_logger
-from mendloop.producers import sessions
+from mendloop.producers import rehearsals, sessions
 from mendloop.producers.waits import Wait, Work
 from mendloop.store.errors import is_outage
 from mendloop.toolset.operation import Arguments, Context, Operation, RefusedError, Reply
@@ -71,8 +71,10 @@ class Toolset:
         arguments = operation.arguments.model_validate(dict(given or {}))
         context = self._context()
         session = sessions.resolve(self._session_id, context.config.session_id)
-        work = _carry_out(operation, replace(context, session=session), arguments)
-        return work, context.config.tool_timeout_s
+        context = replace(
+            context, session=session, rehearsal=context.rehearsal or rehearsals.current()
+        )
+        return _carry_out(operation, context, arguments), context.config.tool_timeout_s
 
 
 async def _carry_out(operation: Operation, context: Context, arguments: Arguments) -> Reply:

@@ -5,9 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 from pydantic import Field
 
-from mendloop.domain.events import Case, CaseKind, ReplayInputAttached
+from mendloop.domain.events import Case, ReplayInputAttached
 from mendloop.domain.ids import session_scoped_id
 from mendloop.domain.limits import MAX_ATTACHMENT_BYTES
+from mendloop.domain.replays import CaseKind
 from mendloop.producers import snapshots
 from mendloop.projections import evalset
 from mendloop.projections.step import Step, transact
@@ -64,7 +65,9 @@ async def attach(context: Context, arguments: AttachArguments) -> Reply:
             raise RefusedError(f"case_id: there is no case {arguments.case_id!r}")
         case = replace(case, replay_content=session_scoped_id("input", case.session_id, case.id))
         step.commit.store(str(case.replay_content), body, None)
-        step.append(ReplayInputAttached(**stamp(), session=case.session_id, case=case))
+        attached = ReplayInputAttached(**stamp(), session=case.session_id, case=case)
+        step.append(attached)
+        step.commit.enqueue("validator", attached)
         return case
 
     return {"case": _shown(await transact(context.views, decide))}

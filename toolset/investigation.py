@@ -56,7 +56,7 @@ async def inspect_trace(context: Context, arguments: InspectArguments) -> Reply:
     (body,) = await context.views.store.content([trace_id]) if trace_id[:2] == "t-" else [None]
     if body is None:
         raise RefusedError(f"trace_id: there is no trace {trace_id!r}; it may have expired")
-    trace = shown_trace(body, _TRACE_BYTES)
+    trace = (await context.sight()).veil(shown_trace(body, _TRACE_BYTES))
     turn = await history.of_trace(context.views, trace_id)
     local = {
         "trace_id": trace_id,
@@ -150,7 +150,9 @@ async def journal(context: Context, arguments: JournalArguments) -> Reply:
 
 def _shown(context: Context, event: Event) -> Reply:
     shown: Reply = plain(event)
-    if context.session is not None and "rule" in shown:
+    if "exempt" in shown:
+        shown["exempt"] = len(shown["exempt"])
+    if not context.is_operator and "rule" in shown:
         # A session gets rule text only from the rule operations, where the read is recorded.
         del shown["rule"]["rule"], shown["rule"]["rationale"]
     return shown

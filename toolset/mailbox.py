@@ -102,7 +102,7 @@ async def read(context: Context, arguments: ReadArguments) -> Reply:
         "traces": flagged,
         "repair_explanation": explanation and msgspec.json.decode(explanation),
     }
-    return {"notice": _in_full(notice), "dump": dump}
+    return {"notice": _in_full(notice), "dump": (await context.sight()).veil(dump)}
 
 
 async def _scores(context: Context, trace_id: str) -> dict[str, float]:

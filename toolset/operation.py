@@ -1,7 +1,7 @@
 """An operation is declared once, here. Every way of delivering it is derived from that."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_type_hints
 
@@ -10,12 +10,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, m
 
 from mendloop.config import HarnessConfig
 from mendloop.domain.limits import MAX_ID_CHARS, MAX_NOTE_CHARS
-from mendloop.domain.rules import Rule
 from mendloop.domain.text import is_printable
 from mendloop.producers.producer import Producer
+from mendloop.producers.rehearsals import Rehearsal
 from mendloop.projections.access import Views
-from mendloop.projections.rules import Shelf
+from mendloop.projections.rules import Book, Shelf
 from mendloop.toolset.pandaprobe import Platform
+from mendloop.toolset.sight import Sight
 
 Reply = dict[str, Any]
 T = TypeVar("T")
@@ -32,19 +33,26 @@ class Context:
     shelf: Shelf
     producer: Producer
     platform: Platform | None
-    # None for an operator.
     session: str | None = None
+    rehearsal: Rehearsal | None = None
+    # Only an agent reads this way, so a call with no session is not an operator's.
+    for_task: bool = False
+
+    @property
+    def is_operator(self) -> bool:
+        return self.session is None and self.rehearsal is None and not self.for_task
 
     @property
     def actor(self) -> str:
-        return "operator" if self.session is None else "agent"
+        return "operator" if self.is_operator else "agent"
 
-    def show(self, rules: Iterable[Rule]) -> list[Rule]:
-        """All rule text leaves through here, so that each session's reads are on record."""
-        shown = list(rules)
-        if self.session is not None:
-            self.producer.rules_read(self.session, [rule.id for rule in shown if rule.live])
-        return shown
+    def sight_of(self, book: Book) -> Sight:
+        return Sight(
+            book, self.config, self.producer, self.session, self.rehearsal, self.is_operator
+        )
+
+    async def sight(self) -> Sight:
+        return self.sight_of(await self.shelf.current())
 
 
 class Arguments(BaseModel):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from mendloop.domain.rules import GLOBAL_SCOPE, Rule
 from mendloop.toolset.operation import Arguments, Context, Reply, bounded, operation
-from mendloop.toolset.rules import LISTED, Scope
+from mendloop.toolset.rules import LISTED, Scope, show_first
 
 
 def as_text(rules: Sequence[Rule]) -> str:
@@ -18,7 +18,7 @@ def as_text(rules: Sequence[Rule]) -> str:
 @operation("harness_rules_list")
 async def index(context: Context, arguments: Arguments) -> Reply:
     """List the topics (scopes) under which operating rules for this agent are filed."""
-    scopes, extent = bounded(list((await context.shelf.current()).scopes), LISTED)
+    scopes, extent = bounded((await context.sight()).scopes, LISTED)
     content = (
         f"Rules are filed under: {', '.join(scopes)}. Read a scope with harness_rules_read."
         if scopes
@@ -34,12 +34,13 @@ class ReadArguments(Arguments):
 @operation("harness_rules_read")
 async def read(context: Context, arguments: ReadArguments) -> Reply:
     """Read the operating rules in one scope. They were learned from this agent's own failures."""
-    book, scope = await context.shelf.current(), arguments.scope
-    filed = sorted((r for r in book.live if r.scope == scope), key=lambda r: r.status != "active")
-    listed, extent = bounded(filed, LISTED)
-    shown = context.show(listed)
+    sight, scope = await context.sight(), arguments.scope
+    filed = sorted(
+        (r for r in sight.book.live if r.scope == scope), key=lambda r: r.status != "active"
+    )
+    shown, extent = show_first(sight, filed, LISTED)
     content = as_text(shown) or f"There are no rules under {scope}."
-    if others := [name for name in book.scopes if name != scope][:LISTED]:
+    if others := [name for name in sight.scopes if name != scope][:LISTED]:
         content += f"\nOther scopes: {', '.join(others)}."
     return {
         "scope": scope,

@@ -6,15 +6,14 @@ from typing import Annotated
 from msgspec.structs import replace
 from pydantic import AfterValidator, Field, StringConstraints
 
-from mendloop.domain.events import NoticeRaised, RuleRetired
+from mendloop.domain.events import NoticeRaised, VerdictReached
 from mendloop.domain.limits import MAX_RULE_CHARS, MAX_TAGS
 from mendloop.domain.provenance import Sources
-from mendloop.domain.rules import GLOBAL_SCOPE, TRANSITIONS, Draft, Rule, RuleStatus, tags_of
+from mendloop.domain.rules import AFTER_VERDICT, GLOBAL_SCOPE, Draft, Rule, RuleStatus, tags_of
 from mendloop.projections import mailbox, recent, rules, spend
-from mendloop.projections.rules import Book
 from mendloop.projections.step import Step, transact
-from mendloop.store.clock import now, stamp
-from mendloop.toolset import authoring, traces
+from mendloop.store.clock import now
+from mendloop.toolset import authoring, standing, traces
 from mendloop.toolset import mailbox as notices
 from mendloop.toolset.operation import (
     Arguments,
@@ -28,6 +27,7 @@ from mendloop.toolset.operation import (
     operation,
     plain,
 )
+from mendloop.toolset.sight import Sight
 
 LISTED = 200
 _RECENT = 10
@@ -46,10 +46,11 @@ RuleText = Annotated[
 ]
 
 
-def _find(book: Book, rule_id: str) -> Rule:
-    if rule := book.by_id.get(rule_id):
-        return rule
-    raise RefusedError(f"rule_id: there is no rule {rule_id!r}")
+def show_first(sight: Sight, rules: Sequence[Rule], limit: int) -> tuple[list[Rule], Reply]:
+    """A withheld rule keeps its place, and is left out of the count."""
+    listed, extent = bounded(sight.offered(rules), limit)
+    shown = sight.show(listed)
+    return shown, {**extent, "total": extent["total"] - len(listed) + len(shown)}
 
 
 class AddArguments(Arguments):
@@ -83,17 +84,27 @@ async def add(context: Context, arguments: AddArguments) -> Reply:
     as_given = replace(draft, tags=tuple(arguments.tags or ()), metric=arguments.metric)
     authoring.screen(as_given, sources, written)
 
-    async def decide(step: Step) -> Reply:
-        book = await context.shelf.for_step(step)
-        if (twin := book.same_as(draft.rule)) and twin.live:
-            return {"rule": plain(twin), "duplicate": True}
-        cause = notice.raised.id if notice else None
-        rule = authoring.add(
-            step, book, draft, context.config, context.actor, context.session, cause
-        )
-        return {"rule": plain(rule), "duplicate": False}
+    async def decide(step: Step) -> tuple[Rule, bool]:
+        editor = await _editor(context, step, None)
+        if (twin := editor.book.same_as(draft.rule)) and twin.live:
+            return twin, True
+        editor.cause = notice.raised.id if notice else None
+        return await editor.add(draft), False
 
-    return await transact(context.views, decide)
+    rule, duplicate = await transact(context.views, decide)
+    shown = _as_seen(await context.sight(), rule) if duplicate else plain(rule)
+    return {"rule": shown, "duplicate": duplicate}
+
+
+async def _editor(context: Context, step: Step, reason: str | None) -> authoring.Editor:
+    if context.rehearsal:
+        raise RefusedError("a replay may not change the rules")
+    book = await context.shelf.for_step(step)
+    return authoring.Editor(step, book, context.config, context.actor, reason, context.session)
+
+
+def _as_seen(sight: Sight, rule: Rule) -> Reply:
+    return plain(rule) if sight.show([rule]) else standing.withheld(rule)
 
 
 async def _sources(context: Context, notice: mailbox.Notice | None) -> Sources:
@@ -122,41 +133,20 @@ async def retire(context: Context, arguments: RetireArguments) -> Reply:
     """Retire a rule that is wrong or no longer needed. No agent is shown it again."""
 
     async def decide(step: Step) -> Rule:
-        rule = _find(await context.shelf.for_step(step), arguments.rule_id)
-        if "retired" not in TRANSITIONS[rule.status]:
-            return rule
-        event = RuleRetired(
-            **stamp(),
-            session=context.session,
-            rule_id=rule.id,
-            actor=context.actor,
-            reason=arguments.reason,
-        )
-        step.append(event)
-        return rules.after_retirement(rule, event)
+        editor = await _editor(context, step, arguments.reason)
+        return editor.retire(authoring.find(editor.book, arguments.rule_id))
 
-    return {"rule": plain(await transact(context.views, decide))}
+    rule = await transact(context.views, decide)
+    return {"rule": _as_seen(await context.sight(), rule)}
 
 
 @operation("harness_rule_status")
 async def status(context: Context, arguments: StatusArguments) -> Reply:
-    """Show a rule and where it stands: candidate, active or retired, and why."""
-    (rule,) = context.show([_find(await context.shelf.current(), arguments.rule_id)])
-    (readers,) = await rules.reader_counts(context.views, [rule.id])
-    return {
-        "rule": plain(rule),
-        "lifecycle": {
-            "status": rule.status,
-            "baseline_rate": None,
-            "trial_rate": None,
-            "sessions_observed": readers,
-            "sessions_needed": None,
-            "replay_attempts": 0,
-            "verdict": None
-            if rule.live
-            else f"Retired: {rule.retired_reason or 'no reason given'}",
-        },
-    }
+    """Show a rule and where it stands: candidate, active or retired, and the evidence why."""
+    sight = await context.sight()
+    rule = authoring.find(sight.book, arguments.rule_id)
+    (lifecycle,) = await standing.lifecycles(context.views, context.config, [rule])
+    return {"rule": _as_seen(sight, rule), "lifecycle": lifecycle}
 
 
 class ListArguments(Arguments):
@@ -174,50 +164,72 @@ class SearchArguments(Arguments):
 @operation("harness_rules_search")
 async def search(context: Context, arguments: SearchArguments) -> Reply:
     """Find the rules that bear on a task or a tool, the most relevant first."""
+    sight = await context.sight()
     matches = [
         (rule, score)
-        for rule, score in (await context.shelf.current()).index.search(arguments.query)
+        for rule, score in sight.book.index.search(arguments.query)
         if (rule.status == arguments.status if arguments.status else rule.live)
     ]
-    best, extent = bounded(matches, arguments.limit)
-    scores = {rule.id: round(score, 4) for rule, score in best}
-    shown = context.show(rule for rule, _ in best)
-    return {"rules": [{**plain(rule), "score": scores[rule.id]} for rule in shown], **extent}
+    scores = {rule.id: score for rule, score in matches}
+    shown, extent = show_first(sight, [rule for rule, _ in matches], arguments.limit)
+    return {"rules": [{**plain(r), "score": round(scores[r.id], 4)} for r in shown], **extent}
 
 
 @operation("harness_rules_list")
 async def list_rules(context: Context, arguments: ListArguments) -> Reply:
     """List the rules, all of them or those with one status. Live rules come first."""
-    book = await context.shelf.current()
-    chosen = [rule for rule in book.by_id.values() if arguments.status in (None, rule.status)]
-    listed, extent = bounded(sorted(chosen, key=lambda rule: not rule.live), LISTED)
-    return {"rules": plain(context.show(listed)), **extent}
+    sight = await context.sight()
+    chosen = [rule for rule in sight.book.by_id.values() if arguments.status in (None, rule.status)]
+    shown, extent = show_first(sight, sorted(chosen, key=lambda rule: not rule.live), LISTED)
+    return {"rules": plain(shown), **extent}
 
 
 @operation("harness_reflect")
 async def reflect(context: Context, arguments: Arguments) -> Reply:
     """Review recent notices beside the live rules and their effect, to merge or retire rules."""
-    listed, extent = bounded((await context.shelf.current()).live, LISTED)
-    live = context.show(listed)
-    today = await spend.of_day(context.views, now())
-    raised = await recent.events(context.views, [NoticeRaised.type_name()], _RECENT)
+    views, sight = context.views, await context.sight()
+    live, extent = show_first(sight, sight.book.live, LISTED)
+    today = await spend.of_day(views, now())
+    raised = await recent.events(views, [NoticeRaised.type_name()], _RECENT)
     ids = [event.notice_id for event in reversed(raised) if isinstance(event, NoticeRaised)]
     return {
-        "recent_notices": [notices.brief(n) for n in await mailbox.notices(context.views, ids)],
+        "recent_notices": [notices.brief(n) for n in await mailbox.notices(views, ids)],
         "active_rules": plain([rule for rule in live if rule.status == "active"]),
         "candidate_rules": plain([rule for rule in live if rule.status == "candidate"]),
-        "recent_validations": [],
+        "recent_validations": await _validations(context),
         "effectiveness": await _effectiveness(context, live),
+        "holdout": await standing.holdout(views),
+        "readership": await standing.readership(views),
         "spend_today": {**plain(today.usage), "budget_spent": today.budget_spent},
         "truncated": extent["truncated"],
     }
 
 
+async def _validations(context: Context) -> list[Reply]:
+    events = await recent.events(context.views, [VerdictReached.type_name()], _RECENT)
+    reached = [event for event in reversed(events) if isinstance(event, VerdictReached)]
+    rules = [
+        event.rule.moved_to(AFTER_VERDICT[event.rule.verdict], event.time, event.reason)
+        for event in reached
+        if event.rule.verdict
+    ]
+    found = await standing.lifecycles(context.views, context.config, rules)
+    return [
+        {"rule_id": event.rule.id, "ts": plain(event.time), **lifecycle}
+        for event, lifecycle in zip(reached, found, strict=True)
+    ]
+
+
 async def _effectiveness(context: Context, live: Sequence[Rule]) -> Reply:
-    readers = await rules.reader_counts(context.views, [rule.id for rule in live])
+    reads = await rules.read_counts(context.views)
     origins = await mailbox.notices(context.views, [r.notice_id for r in live if r.notice_id])
     counts = {notice.id: notice.count for notice in origins}
+    found = await standing.lifecycles(context.views, context.config, live)
     return {
-        rule.id: {"sessions_observed": seen, "notice_count": counts.get(rule.notice_id or "")}
-        for rule, seen in zip(live, readers, strict=True)
+        rule.id: {
+            **lifecycle,
+            "reads": reads.get(rule.id, 0),
+            "notice_count": counts.get(rule.notice_id or ""),
+        }
+        for rule, lifecycle in zip(live, found, strict=True)
     }

@@ -102,7 +102,10 @@ class Commit:
         self._pushed[key, keep].append(value)
 
     def rank(self, key: str, member: Value, score: int, keep: int | None = None) -> None:
-        self._writes.append(("ZADD", key, (score, member)))
+        """With `keep`, scores only rise, so that the same members stay in any batching."""
+        self._writes.append(
+            ("ZADD", key, (score, member) if keep is None else ("GT", score, member))
+        )
         if keep is not None:
             self._trims[key] = keep
 
@@ -110,7 +113,11 @@ class Commit:
         self._writes.append(("ZREM", key, (member,)))
 
     def delete(self, key: str) -> None:
-        self._writes.append(("DEL", key, ()))
+        self._writes.append(("UNLINK", key, ()))
+        # Merged writes are made last, and would bring it back.
+        self._fields.pop(key, None)
+        for place in [place for place in self._increments if place[0] == key]:
+            del self._increments[place]
 
     def expire(self, key: str, milliseconds: int) -> None:
         self._expiries[key] = milliseconds

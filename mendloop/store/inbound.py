@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from mendloop.domain import codec
-from mendloop.domain.events import Inbound, OutcomeReported, RulesRead, SessionEnded, TurnEnded
+from mendloop.domain.events import (
+    Inbound,
+    MishapsCounted,
+    OutcomeReported,
+    RulesRead,
+    SessionEnded,
+    TurnEnded,
+)
 from mendloop.store.commit import Value
 from mendloop.store.keys import Keys
 
@@ -14,7 +21,13 @@ END_ID = "end"
 
 # The evaluator looks back from wherever the backlog has left it, so this is well above its reach.
 _ORDER_KEPT = 10_000
-_ROLES = {TurnEnded: "turn", RulesRead: "read", OutcomeReported: "outcome", SessionEnded: "end"}
+_ROLES = {
+    TurnEnded: "turn",
+    RulesRead: "read",
+    MishapsCounted: "read",
+    OutcomeReported: "outcome",
+    SessionEnded: "end",
+}
 
 
 @dataclass(frozen=True, slots=True)

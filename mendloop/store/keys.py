@@ -4,7 +4,7 @@ from typing import Literal
 
 from mendloop.domain.ids import session_digest
 
-Stage = Literal["evaluator", "review", "gate", "repair"]
+Stage = Literal["evaluator", "review", "gate", "repair", "validator", "replay"]
 
 # The stream that each stage reads, in a consumer group that bears the stage's name.
 STREAMS: dict[Stage, str] = {
@@ -12,6 +12,8 @@ STREAMS: dict[Stage, str] = {
     "review": "reviews",
     "gate": "scores",
     "repair": "repairs",
+    "validator": "trials",
+    "replay": "replays",
 }
 
 

@@ -1,5 +1,6 @@
 """A session's marker: the position of the last of its entries that the gate has dealt with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mendloop.domain.ids import session_digest
@@ -25,12 +26,20 @@ class Progress:
 
 
 async def progress(store: Store, session: str) -> Progress:
+    return (await progress_of(store, [session]))[0]
+
+
+async def progress_of(store: Store, sessions: Sequence[str]) -> list[Progress]:
     await store.ready()
     pipeline = store.redis.pipeline(transaction=False)
-    pipeline.hget(store.keys.marker(session), PASSED)
-    pipeline.hmget(store.keys.sequence(session), "epoch", "seq")
-    marker, (epoch, seq) = await pipeline.execute()
-    return Progress(int(epoch or 0) + int(seq or 0), int(marker or 0))
+    for session in sessions:
+        pipeline.hget(store.keys.marker(session), PASSED)
+        pipeline.hmget(store.keys.sequence(session), "epoch", "seq")
+    replies = await pipeline.execute()
+    return [
+        Progress(int(epoch or 0) + int(seq or 0), int(marker or 0))
+        for marker, (epoch, seq) in zip(replies[::2], replies[1::2], strict=True)
+    ]
 
 
 async def passed(store: Store, session: str) -> int:

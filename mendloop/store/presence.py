@@ -18,3 +18,7 @@ async def announce(store: Store, stages: Iterable[Stage], worker: str) -> None:
 async def silent_stages(store: Store) -> set[Stage]:
     workers = await store.redis.mget([store.keys.alive(stage) for stage in STREAMS])
     return {stage for stage, worker in zip(STREAMS, workers, strict=True) if worker is None}
+
+
+async def is_alive(store: Store, stage: Stage) -> bool:
+    return bool(await store.redis.exists(store.keys.alive(stage)))

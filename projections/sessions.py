@@ -1,0 +1,73 @@
+"""The sessions view: which are open, how many read rules, and agents' mishaps by day."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from mendloop.domain.events import Event, MishapsCounted, RulesRead, SessionClosed, TurnScored
+from mendloop.domain.ids import session_digest
+from mendloop.projections.access import Views, ViewWriter
+
+_OPEN = "sessions:open"
+# The latest sessions; those of them that asked for rules; and those that were given any.
+_SEEN, _LOOKED, _READ = "sessions:seen", "sessions:looked", "sessions:read"
+_KEPT = 20_000
+_WINDOW = timedelta(days=1)
+
+
+def _mishaps_key(time: datetime) -> str:
+    return f"sessions:mishaps:{time.date().isoformat()}"
+
+
+def _milliseconds(time: datetime) -> int:
+    return int(time.timestamp() * 1000)
+
+
+def fold(event: Event, body: bytes, view: ViewWriter) -> None:
+    if isinstance(event, TurnScored | RulesRead):
+        view.rank(_OPEN, event.session, _milliseconds(event.time))
+        if isinstance(event, RulesRead):
+            sets = [_SEEN, _LOOKED, *([_READ] if event.rule_ids else [])]
+        else:
+            sets = [] if event.replay else [_SEEN]
+        for key in sets:
+            view.rank(key, session_digest(event.session), _milliseconds(event.time), _KEPT)
+    elif isinstance(event, SessionClosed):
+        view.unrank(_OPEN, event.session)
+    elif isinstance(event, MishapsCounted):
+        for kind, count in event.counts.items():
+            view.increment(_mishaps_key(event.time), kind, count)
+
+
+async def silent_since(views: Views, time: datetime, skip: int, limit: int) -> list[str]:
+    """The open sessions with nothing journaled since a time, longest silent first."""
+    read = ("ZRANGEBYSCORE", _OPEN, "-inf", _milliseconds(time), "LIMIT", skip, limit)
+    return [session.decode() for session in (await views.read(read))[0]]
+
+
+@dataclass(frozen=True, slots=True)
+class Readership:
+    """Of the sessions of the last day, or of the latest if those are very many."""
+
+    sessions: int
+    looked: int
+    read: int
+
+    @property
+    def share(self) -> float | None:
+        return round(self.read / self.sessions, 4) if self.sessions else None
+
+
+async def readership(views: Views, now: datetime) -> Readership:
+    (oldest,) = await views.read(("ZREVRANGE", _SEEN, _KEPT - 1, _KEPT - 1, "WITHSCORES"))
+    start = max(_milliseconds(now - _WINDOW), int(float(oldest[1])) if oldest else 0)
+    counts = await views.read(*(("ZCOUNT", key, start, "+inf") for key in (_SEEN, _LOOKED, _READ)))
+    return Readership(*counts)
+
+
+async def mishaps(views: Views, now: datetime) -> dict[str, int]:
+    """Today's and yesterday's, by kind."""
+    totals: dict[str, int] = {}
+    for day in await views.read(*(("HGETALL", _mishaps_key(t)) for t in (now, now - _WINDOW))):
+        for kind, count in day.items():
+            totals[kind.decode()] = totals.get(kind.decode(), 0) + int(count)
+    return totals

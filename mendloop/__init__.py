@@ -16,16 +16,22 @@ if TYPE_CHECKING:
     from mendloop.producers.turns import Turn, current_turn
     from mendloop.store.errors import StoreError
     from mendloop.toolset import Toolset
+    from mendloop.toolset.replaying import EvalCase, ReplayContext
+    from mendloop.workers.validation.regression import CaseResult, RegressionReport
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CaseResult",
+    "EvalCase",
     "Finding",
     "Harness",
     "HarnessConfig",
     "Message",
     "NoticeRef",
+    "RegressionReport",
     "Repair",
+    "ReplayContext",
     "Report",
     "SettleResult",
     "SetupError",
@@ -54,6 +60,8 @@ _HOMES = {
     "producers.turns": ["Turn", "current_turn"],
     "store.errors": ["StoreError"],
     "toolset": ["Toolset"],
+    "toolset.replaying": ["EvalCase", "ReplayContext"],
+    "workers.validation.regression": ["CaseResult", "RegressionReport"],
 }
 
 if not TYPE_CHECKING:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from mendloop.config import HarnessConfig, load_function
+from mendloop.config import HarnessConfig, SetupError, load_function
 from mendloop.domain.turn_view import Metric
 from mendloop.logs import describe, get_logger
 from mendloop.producers import background
@@ -23,13 +23,16 @@ from mendloop.store.selection import choose_store
 from mendloop.toolset.briefing import Briefing
 from mendloop.toolset.operation import Context
 from mendloop.toolset.pandaprobe import Binary, Cli, Platform
+from mendloop.toolset.replaying import ReplayFunction
 
 if TYPE_CHECKING:
     from mendloop.workers.runtime import Runtime
+    from mendloop.workers.validation.runner import Runner
 
 log = get_logger(__name__)
 
-ROLES = ("evaluator", "gate", "repair")
+ROLES = ("evaluator", "gate", "repair", "validator")
+REPLAY = "replay"
 
 
 def store_for(config: HarnessConfig, *, create: bool = True) -> Store:
@@ -44,6 +47,7 @@ class UserCode:
     redactor: Redactor | None = None
     metrics: Sequence[Metric] | Mapping[str, Metric | str] = ()
     cli: Cli | None = None
+    replay: ReplayFunction | None = None
 
 
 def platform_for(config: HarnessConfig, cli: Cli | None = None) -> Platform | None:
@@ -52,56 +56,88 @@ def platform_for(config: HarnessConfig, cli: Cli | None = None) -> Platform | No
     return None if cli is None else Platform(cli)
 
 
-def workers_for(
-    views: Views, config: HarnessConfig, roles: Collection[str], code: UserCode
-) -> "Runtime":
-    # Imported late, so that a replica that only publishes never loads FastStream.
-    from mendloop.workers.runtime import Runtime
-    from mendloop.workers.staffing import hire
-
-    platform = platform_for(config, code.cli) if "evaluator" in roles else None
-    return Runtime(views, hire(views, config, roles, code.metrics, platform), config.lease_s)
-
-
 class Parts:
     """One process's working parts of a harness."""
 
-    def __init__(self, config: HarnessConfig, code: UserCode) -> None:
+    def __init__(self, config: HarnessConfig, code: UserCode, *, create: bool = True) -> None:
         self.config = config
         platform, redactor = platform_for(config, code.cli), code.redactor
         if redactor is None and config.redactor:
             redactor = load_function(config.redactor, "redactor")
-        self.store = store_for(config)
+        self.store = store_for(config, create=create)
         self.views = Views(self.store)
         shelf = Shelf(self.views)
         self.producer = Producer(self.store, config, code.verifier, redactor)
         self.barrier = Barrier(self.views, self.producer.publisher)
         self.briefing = Briefing(shelf)
         self.context = Context(config, self.views, shelf, self.producer, platform)
-        self._workers: Runtime | None = None
+        self.runner: Runner | None = None
+        self.workers: Runtime | None = None
+        self._scores_turns = False
         self._warming: asyncio.Task[None] | None = None
 
     @classmethod
-    def assemble(cls, config: HarnessConfig, code: UserCode, *, open_now: bool = True) -> "Parts":
+    def assemble(
+        cls,
+        config: HarnessConfig,
+        code: UserCode,
+        roles: Collection[str] | None = None,
+        *,
+        open_now: bool = True,
+        create: bool = True,
+    ) -> "Parts":
         """Runs in the caller, so that slow imports, and users' modules, stay off the loop.
 
         With `open_now`, an embedded store that cannot be used raises here.
         """
-        parts = cls(config, code)
+        if roles is None:
+            hosts_replays = code.replay or (config.replay and config.runs_workers)
+            roles = [*(ROLES if config.runs_workers else ()), *([REPLAY] if hosts_replays else [])]
+        parts = cls(config, code, create=create)
         try:
-            if config.runs_workers:
-                parts._workers = workers_for(parts.views, config, ROLES, code)
+            parts._hire(roles, code)
             background.run_sync(parts._start(open_now))
         except BaseException:
             background.run_sync(parts.store.close())
             raise
         return parts
 
+    def _hire(self, roles: Collection[str], code: UserCode) -> None:
+        # Imported late, so that a replica that only publishes never loads FastStream.
+        if REPLAY in roles or code.replay:
+            from mendloop.workers.validation.runner import Runner
+
+            if not (code.replay or self.config.replay):
+                raise SetupError("a replay worker needs the `replay` setting, as module:function")
+            function = code.replay or load_function(str(self.config.replay), "replay")
+            self.runner = Runner(function, self.context, self.barrier)
+        if roles:
+            from mendloop.workers.runtime import Runtime
+            from mendloop.workers.staffing import hire
+
+            runner = self.runner if REPLAY in roles else None
+            hired = hire(
+                self.views, self.config, roles, code.metrics, self.context.platform, runner
+            )
+            self.workers = Runtime(self.views, hired, self.config.lease_s)
+            self._scores_turns = "evaluator" in roles
+
+    async def settle_validation(self, timeout: float) -> bool:
+        from mendloop.workers.validation.settling import settle_validation
+
+        async with asyncio.timeout(timeout):
+            if flushed := await self.flush(timeout):
+                # Until then, nobody knows that this process can replay.
+                await (self.workers.serving.wait() if self.workers else self.store.ready())
+                await settle_validation(self.context)
+                await self.store.sync()
+        return flushed
+
     async def _start(self, open_now: bool) -> None:
         if open_now:
             await self.store.ready()
-        if self._workers:
-            self._workers.start()
+        if self.workers:
+            self.workers.start()
         self._warming = asyncio.create_task(self._warm_up())
 
     async def _warm_up(self) -> None:
@@ -127,7 +163,7 @@ class Parts:
                 return
 
     async def _finish_published(self) -> None:
-        if await self.flush(math.inf) and self._workers:
+        if await self.flush(math.inf) and self._scores_turns:
             sessions = list(self.producer.publisher.recent)
             await asyncio.gather(*(self.barrier.settle(s, math.inf) for s in sessions))
 
@@ -148,6 +184,6 @@ class Parts:
             self._warming.cancel()
         await self.producer.publisher.close()
         await self.barrier.close()
-        if self._workers:
-            await self._workers.stop()
+        if self.workers:
+            await self.workers.stop()
         await self.store.close()

@@ -1,34 +1,34 @@
 """`Harness`: all that an agent's process needs of mendloop."""
 
 import asyncio
-import atexit
-import os
-import sys
+import math
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import Any, Self
 
+from mendloop import lifetimes
 from mendloop.bootstrap import Parts, UserCode
 from mendloop.config import HarnessConfig, SetupError
 from mendloop.domain.turn_view import Metric
 from mendloop.logs import describe, get_logger
-from mendloop.producers import background, sessions
+from mendloop.producers import background, rehearsals, sessions
 from mendloop.producers.producer import NO_SESSION
 from mendloop.producers.publisher import Stats
 from mendloop.producers.redaction import Redactor
 from mendloop.producers.results import SettleResult
 from mendloop.producers.turns import Turn
+from mendloop.producers.user_calls import Origin
 from mendloop.producers.verifier import Verifier
-from mendloop.producers.waits import Wait, Work
+from mendloop.producers.waits import Queued, Wait, Work
 from mendloop.toolset import Toolset, briefing
 from mendloop.toolset.catalogue import ALL_OPERATIONS, TASK_OPERATIONS
 from mendloop.toolset.operation import Context, RefusedError
 from mendloop.toolset.pandaprobe import Cli
+from mendloop.toolset.replaying import ReplayFunction
+from mendloop.workers.validation.regression import ATTEMPTS, RegressionReport, run_regression
 
 log = get_logger(__name__)
 
@@ -56,9 +56,8 @@ class Harness:
         self._assembling = threading.Lock()
         self._own: Parts | None = Parts.assemble(self.config, self._code)
         self.toolset = Toolset(ALL_OPERATIONS, self._tool_context)
-        self.task_tools = Toolset(TASK_OPERATIONS, self._tool_context)
-        _open.add(self)
-        _close_at_exit()
+        self.task_tools = Toolset(TASK_OPERATIONS, self._task_context)
+        lifetimes.track(self)
 
     @classmethod
     def create(
@@ -69,19 +68,21 @@ class Harness:
         redactor: Redactor | None = None,
         metrics: Sequence[Metric] | Mapping[str, Metric | str] = (),
         cli: Cli | None = None,
+        replay: ReplayFunction | None = None,
     ) -> Self:
         """Opens the store, and starts the workers if they are to run in this process.
 
         `verifier(session_id, end_state)` scores `outcome_correct`. `redactor(text)` is applied
         to every text before it leaves this process. `metrics` are functions of a `TurnView`, or
-        rubrics for the judge. `cli` runs the `pandaprobe` binary.
+        rubrics for the judge. `cli` runs the `pandaprobe` binary. `replay(case, context)` runs an
+        eval case again, and returns the id of the new session.
         """
-        for name, function in (("verifier", verifier), ("redactor", redactor)):
+        for name, function in (("verifier", verifier), ("redactor", redactor), ("replay", replay)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function")
         if cli is not None and not callable(getattr(cli, "run", None)):
             raise TypeError("cli must have an async `run` method")
-        return cls(config, UserCode(verifier, redactor, metrics, cli))
+        return cls(config, UserCode(verifier, redactor, metrics, cli, replay))
 
     # Publishing
 
@@ -135,6 +136,18 @@ class Harness:
 
         return Wait(begin, partial(_not_done, "cannot end the session"))
 
+    def record_outcome(self, session_id: str, score: float) -> Queued:
+        """Queues ground truth (1 is success), also for a session that has closed."""
+        try:
+            self._parts.producer.outcome(session_id, score)
+        except Exception as error:
+            log.error("lost an outcome", error=describe(error))
+        return Queued(lambda: self.flush(self.config.tool_timeout_s))
+
+    def record_outcome_sync(self, session_id: str, score: float) -> bool:
+        self.record_outcome(session_id, score)
+        return self.flush_sync(self.config.tool_timeout_s)
+
     async def flush(self, timeout: float | None = None) -> bool:
         """True once everything published so far is in the store. False in an outage."""
         return await self._flush(timeout).result()
@@ -182,13 +195,48 @@ class Harness:
 
         return Wait(begin, otherwise)
 
+    async def settle_validation(self, timeout: float | None = None) -> bool:
+        """True once the trials have counted all that is final, and their replays are done."""
+        return await self._settle_validation(timeout).result()
+
+    def settle_validation_sync(self, timeout: float | None = None) -> bool:
+        return self._settle_validation(timeout).result_sync()
+
+    def _settle_validation(self, timeout: float | None) -> Wait[bool]:
+        def begin() -> Work[bool]:
+            seconds = self._seconds(timeout)
+            return self._replaying_here().settle_validation(seconds), seconds
+
+        return Wait(begin, partial(_not_done, "validation has not settled"))
+
+    async def run_regression(self, *, attempts: int = ATTEMPTS) -> RegressionReport:
+        """Replays the eval set under today's rules. A win regresses if it fails every attempt."""
+        return await self._run_regression(attempts).result()
+
+    def run_regression_sync(self, *, attempts: int = ATTEMPTS) -> RegressionReport:
+        return self._run_regression(attempts).result_sync()
+
+    def _run_regression(self, attempts: int) -> Wait[RegressionReport]:
+        def begin() -> Work[RegressionReport]:
+            parts = self._replaying_here()
+            return run_regression(parts.context, parts.runner, max(attempts, 1)), math.inf
+
+        return Wait(begin, lambda error: RegressionReport(error=describe(error)))
+
+    def _replaying_here(self) -> Parts:
+        """An async replay function runs on the caller's loop, where its clients work."""
+        parts = self._open_parts
+        if parts.runner:
+            parts.runner.loop = Origin.here().loop or parts.runner.loop
+        return parts
+
     # Reading
 
     def system_context(self, session_id: str | None = None, task_hint: str | None = None) -> str:
-        """Text to put before the system prompt. Under managed repair it never changes."""
+        """Text to put before the system prompt. With the default settings it never changes."""
         try:
             session = sessions.resolve(session_id, self.config.session_id)
-            context = replace(self._tool_context(), session=session)
+            context = replace(self._task_context(), session=session, rehearsal=rehearsals.current())
             return self._parts.briefing.render(context, task_hint)
         except Exception as error:
             log.warning("the system context has no rules", error=describe(error))
@@ -205,16 +253,17 @@ class Harness:
         self._close().result()
 
     def _close(self) -> Future[None]:
-        async def close(parts: Parts | None) -> None:
+        async def close(parts: Parts) -> None:
             try:
-                if parts:
-                    await parts.close()
+                await parts.close()
             except Exception as error:
                 log.error("did not close cleanly", error=describe(error))
-            _open.discard(self)
+            lifetimes.untrack(self)
 
         with self._assembling:
-            self._closing = self._closing or background.start(close(self._own))
+            if self._closing is None and self._own:
+                self._closing = background.start(close(self._own))
+            self._closing = self._closing or _done()
             return self._closing
 
     def __enter__(self) -> Self:
@@ -237,16 +286,19 @@ class Harness:
                     raise RefusedError(_CLOSED)
                 if self._own is None:
                     self._own = Parts.assemble(self.config, self._code, open_now=False)
-                    _close_at_exit()
+                    lifetimes.track(self)
         return self._own
+
+    def _drain(self) -> None:
+        if self._own and not self._closing:
+            background.run_sync(self._own.drain())
 
     def _leave_to_parent(self) -> None:
         """After a fork. The parent sends what it had queued, and the child starts afresh."""
         background.inherited.append(self._own)
         self._own, self._assembling = None, threading.Lock()
         if self._closing:
-            self._closing = Future()
-            self._closing.set_result(None)
+            self._closing = _done()
 
     @property
     def _open_parts(self) -> Parts:
@@ -256,6 +308,9 @@ class Harness:
 
     def _tool_context(self) -> Context:
         return self._open_parts.context
+
+    def _task_context(self) -> Context:
+        return replace(self._tool_context(), for_task=True)
 
     def _session(self, session_id: object) -> str:
         if session := sessions.resolve(session_id, self.config.session_id):
@@ -270,48 +325,12 @@ class Harness:
         return timeout
 
 
+def _done() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_result(None)
+    return future
+
+
 def _not_done(message: str, error: Exception) -> bool:
     log.warning(message, error=describe(error))
     return False
-
-
-_open: set[Harness] = set()
-_exit_hooked_in: int | None = None
-
-
-def _close_all() -> None:
-    for closing in [harness._close() for harness in list(_open) if harness._own]:
-        with suppress(KeyboardInterrupt):
-            closing.result()
-
-
-def _drain_all() -> None:
-    for harness in list(_open):
-        if harness._own and not harness._closing:
-            with suppress(KeyboardInterrupt):
-                background.run_sync(harness._own.drain())
-
-
-def _close_at_exit() -> None:
-    """A script that never closes its harness still loses no turn."""
-    global _exit_hooked_in
-    if _exit_hooked_in != os.getpid():
-        _exit_hooked_in = os.getpid()
-        atexit.register(_close_all)
-        # By the time of atexit, thread pools refuse work, and model calls and DNS need them.
-        # They stop through this hook, which runs the latest function first.
-        import_module("concurrent.futures.thread")
-        with suppress(AttributeError, RuntimeError):
-            threading._register_atexit(_drain_all)  # type: ignore[attr-defined]
-        # A child of `multiprocessing` ends without running atexit's functions.
-        if processes := sys.modules.get("multiprocessing.util"):
-            processes.Finalize(None, _close_all, exitpriority=0)
-
-
-def _after_fork() -> None:
-    for harness in _open:
-        harness._leave_to_parent()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -1,1 +1,1 @@
-"""The evaluator, gate and repair workers, and the runtime that they share."""
+"""The evaluator, gate, repair and validator workers, and the runtime that they share."""

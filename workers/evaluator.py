@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from mendloop.config import HarnessConfig
 from mendloop.domain.events import (
     WHOLE_TURN,
     Inbound,
+    MishapsCounted,
     OutcomeReported,
     OutcomeScored,
     RulesRead,
@@ -36,7 +38,7 @@ FAILED_OUTCOME = Finding(Condition.FAILED, OUTCOME, hard=True)
 
 class Evaluator:
     stage: Stage = "evaluator"
-    accepts: tuple[type[Inbound], ...] = (TurnEnded, RulesRead, OutcomeReported, SessionEnded)
+    accepts: tuple[type[Inbound], ...] = get_args(Inbound)
     batch_size = 100
 
     def __init__(self, store: Store, recall: Recall, panel: Panel, config: HarnessConfig) -> None:
@@ -77,6 +79,7 @@ class Evaluator:
             trace_id=turn.id,
             labels=turn.labels,
             turn_index=turn.turn_index,
+            replay=turn.replay,
             scores=turn.scores,
             unscored=turn.unscored,
             findings=(FAILED_OUTCOME,) if turn.scores.get(OUTCOME, 1) < PASS_MARK else (),
@@ -107,7 +110,7 @@ class Evaluator:
     async def _consult(
         self, batch: Batch[Inbound], job: Job[Inbound], result: TurnScored, subject: Subject
     ) -> None:
-        look = await self._panel.first_look(subject, result.scores)
+        look = await self._panel.first_look(subject, result.scores, always=result.replay)
         scoring = look.scoring
         result = replace(
             result,
@@ -130,7 +133,9 @@ def _unscored(result: TurnScored, reason: str) -> TurnScored:
     return replace(result, unscored={WHOLE_TURN: reason, **result.unscored})
 
 
-def _passed_on(event: RulesRead | OutcomeReported | SessionEnded) -> SessionEvent:
+def _passed_on(event: RulesRead | OutcomeReported | SessionEnded | MishapsCounted) -> SessionEvent:
     if isinstance(event, OutcomeReported):
-        return OutcomeScored(**Place.following(event), outcome=event.outcome)
-    return SessionClosed(**Place.following(event)) if isinstance(event, SessionEnded) else event
+        return OutcomeScored(**Place.following(event), outcome=event.outcome, replay=event.replay)
+    if isinstance(event, SessionEnded):
+        return SessionClosed(**Place.following(event), idle=event.idle)
+    return event

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import count
-from typing import cast
+from typing import cast, get_args
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from mendloop.config import HarnessConfig
 from mendloop.domain import codec, gate
 from mendloop.domain.events import (
     EntrySkipped,
+    MishapsCounted,
     OutcomeScored,
     Result,
     Review,
@@ -18,16 +19,20 @@ from mendloop.domain.events import (
     TurnScored,
 )
 from mendloop.domain.findings import PASS_MARK, Finding
+from mendloop.domain.limits import SESSION_TURNS_KEPT
 from mendloop.projections import history, noise
+from mendloop.projections.access import Views
+from mendloop.projections.rules import Shelf
 from mendloop.projections.step import Step
 from mendloop.store import markers
 from mendloop.store.keys import Stage
 from mendloop.workers import cases, notices, trajectories
+from mendloop.workers.enrolment import Enrolment
 from mendloop.workers.evaluator import FAILED_OUTCOME
 from mendloop.workers.jobs import Batch, Job, send
 
 Weighed = TurnScored | OutcomeScored | SessionClosed
-Entry = Weighed | RulesRead | EntrySkipped
+Entry = Weighed | RulesRead | MishapsCounted | EntrySkipped
 
 # A long line of parked results is worked off over several commits.
 _UNPARKED_PER_JOB = 100
@@ -35,28 +40,24 @@ _UNPARKED_PER_JOB = 100
 
 class Gate:
     stage: Stage = "gate"
-    accepts: tuple[type[Entry], ...] = (
-        TurnScored,
-        OutcomeScored,
-        SessionClosed,
-        RulesRead,
-        EntrySkipped,
-    )
+    accepts: tuple[type[Entry], ...] = get_args(Entry)
     batch_size = 100
     # Two batches at once would only fail each other's commits.
     capacity = 1
 
-    def __init__(self, config: HarnessConfig) -> None:
+    def __init__(self, views: Views, config: HarnessConfig) -> None:
+        self._shelf = Shelf(views)
         self._config = config
 
     async def handle(self, batch: Batch[Entry]) -> None:
-        await batch.commit(lambda step, jobs: _Pass(step, self._config).run(jobs))
+        await batch.commit(lambda step, jobs: _Pass(step, self._shelf, self._config).run(jobs))
 
 
 class _Pass:
     """One attempt at a batch. It remembers what it has decided, for the entries that follow."""
 
-    def __init__(self, step: Step, config: HarnessConfig) -> None:
+    def __init__(self, step: Step, shelf: Shelf, config: HarnessConfig) -> None:
+        self._enrolment = Enrolment(step, shelf)
         self._step = step
         self._config = config
         self._settings = config.gate
@@ -73,15 +74,19 @@ class _Pass:
             for field in (markers.PASSED, markers.EPOCH, markers.parked_field(job.event.position))
         )
         await self._load([job.event for job in jobs])
+        await self._enrolment.load(
+            [job.event.session for job in jobs if _bears_on_trials(job.event)]
+        )
         for job in jobs:
             await self._admit(job.event, job.after)
 
     async def _load(self, entries: Sequence[Entry]) -> None:
         depths: dict[str, int] = {}
         for entry in (entry for entry in entries if isinstance(entry, Result)):
-            deep = noise.graded(entry.scores) if isinstance(entry, TurnScored) else True
-            # A metric may be scored on only some turns.
-            depth = history.TAIL + 2 * self._settings.memory * bool(deep)
+            depth = SESSION_TURNS_KEPT
+            if isinstance(entry, TurnScored):
+                # A metric may be scored on only some turns.
+                depth = history.TAIL + 2 * self._settings.memory * bool(noise.graded(entry.scores))
             if depth > max(self._depth.get(entry.session, 0), depths.get(entry.session, 0)):
                 depths[entry.session] = depth
         turns = [entry for entry in entries if isinstance(entry, TurnScored)]
@@ -110,6 +115,8 @@ class _Pass:
                 return
             if not isinstance(entry, Result):
                 step.append(entry)
+                if isinstance(entry, RulesRead):
+                    await self._enrolment.enter(entry)
             elif not await self._weigh(entry, after):
                 return
             if entry.position > passed:
@@ -129,6 +136,8 @@ class _Pass:
         earlier = self._history[draft.session]
         result, findings = self._examine(draft, earlier if after else [])
         turn = next(reversed(history.turns([*earlier, result])), None)
+        if turn and turn.replay:
+            result = replace(result, replay=True)
         filing = notices.Filing(self._step, self._config, result, turn)
         result = replace(result, alarms=await filing.weigh(findings))
         if turn and turn.judged and not draft.review and filing.deserves_review:
@@ -143,12 +152,15 @@ class _Pass:
         self._step.append(result)
         earlier.append(result)
         await filing.file()
+        if result.replay:
+            return True
         if isinstance(result, TurnScored):
             for metric in noise.graded(result.scores):
                 score, change = result.scores[metric], result.changes.get(metric)
                 self._noise[metric] = self._noise[metric].after(score, change)
-        elif isinstance(result, OutcomeScored) and result.outcome >= PASS_MARK and turn:
-            await cases.capture(self._step, self._config, "win", turn, cause=result.id)
+        else:
+            await self._enrolment.conclude(earlier)
+            await cases.review_session(self._step, self._config, history.last_run(earlier))
         return True
 
     def _examine(self, draft: Weighed, earlier: list[Result]) -> tuple[Weighed, Sequence[Finding]]:
@@ -161,4 +173,13 @@ class _Pass:
             return draft, list(trajectories.last_look(unknown, self._noise, self._settings))
         found, changes = trajectories.follow(draft, run, self._noise, self._settings)
         findings, number = (*draft.findings, *found), run[-1].turn + 1 if run else 1
-        return replace(draft, turn=number, findings=findings, changes=changes), findings
+        # A replay may hand later turns to a thread that does not know it is in one.
+        replay = draft.replay or bool(run and run[-1].replay)
+        scored = replace(draft, turn=number, findings=findings, changes=changes, replay=replay)
+        return scored, findings
+
+
+def _bears_on_trials(entry: Entry) -> bool:
+    if isinstance(entry, RulesRead):
+        return bool(entry.exposures)
+    return isinstance(entry, OutcomeScored | SessionClosed)

@@ -65,6 +65,8 @@ class Filing:
     async def _weigh(self, finding: Finding) -> Alarm | None:
         trace_id = self._turn.trace_id if self._turn else None
         sighting = Sighting(self._result.session, clock.now(), finding, trace_id or None)
+        if self._result.replay:
+            return Alarm(finding, finding.severity) if finding.fires_at_once else None
         notice = await mailbox.latest_for(self._step, finding.signature)
         if notice and not self._config.observe_only and await self._still_stands(notice):
             return self._count_against(notice, sighting)
@@ -101,7 +103,7 @@ class Filing:
         resolved = notice.resolved
         if resolved is None or clock.now() - resolved.time < self._cooldown:
             return True
-        return bool(resolved.rule_id and await rules.is_on_trial(self._step, resolved.rule_id))
+        return bool(resolved.rule_id and await rules.is_candidate(self._step, resolved.rule_id))
 
     def _count_against(self, notice: mailbox.Standing, sighting: Sighting) -> Alarm | None:
         finding, resolved = sighting.finding, notice.resolved

@@ -16,9 +16,9 @@ from mendloop.projections.access import Views
 from mendloop.store import presence
 from mendloop.store.client import BLOCK_MS
 from mendloop.store.clock import new_id
-from mendloop.store.errors import StoreError
+from mendloop.store.errors import StoreError, is_outage
 from mendloop.workers.consumer import Consumer
-from mendloop.workers.jobs import Worker
+from mendloop.workers.jobs import Periodic, Worker
 
 log = get_logger(__name__)
 
@@ -42,24 +42,45 @@ class Runtime:
         self._stopping = asyncio.Event()
         self._interrupt = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._tickers: list[asyncio.Task[None]] = []
         self.serving = asyncio.Event()
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._supervise())
+        workers = (consumer.worker for consumer in self._consumers)
+        self._tickers = [
+            asyncio.create_task(self._tick(w)) for w in workers if isinstance(w, Periodic)
+        ]
 
     async def stop(self) -> None:
         """Takes no more jobs, finishes those in hand if it can, and hands back the rest."""
         self._stopping.set()
         self._interrupt.set()
+        for ticker in self._tickers:
+            ticker.cancel()
+        await asyncio.gather(*self._tickers, return_exceptions=True)
         if self._task:
             if not self.serving.is_set():
                 self._task.cancel()
             await asyncio.wait([self._task])
-        await asyncio.gather(*(consumer.finish(_DRAIN_S) for consumer in self._consumers))
+        # A replay takes long, and the workers that would score it may be these.
+        await asyncio.gather(
+            *(c.finish(0 if c.queue.stage == "replay" else _DRAIN_S) for c in self._consumers)
+        )
         if self.serving.is_set():
             with suppress(Exception):
                 async with asyncio.timeout(_DRAIN_S):
                     await asyncio.gather(*(consumer.queue.leave() for consumer in self._consumers))
+
+    async def _tick(self, worker: Periodic) -> None:
+        while not self._stopping.is_set():
+            await self.serving.wait()
+            try:
+                await worker.tick()
+            except Exception as error:
+                if not is_outage(error):
+                    log.exception("periodic work failed")
+            await asyncio.sleep(worker.interval_s)
 
     async def _supervise(self) -> None:
         backoff, last_cause = 0.1, None

@@ -25,6 +25,9 @@ from mendloop.workers.scoring.custom import CustomMetrics
 from mendloop.workers.scoring.judge import NEW_REQUEST, Judge
 from mendloop.workers.scoring.panel import Panel
 from mendloop.workers.scoring.platform import PlatformScorer
+from mendloop.workers.validation.replayer import Replayer
+from mendloop.workers.validation.runner import Runner
+from mendloop.workers.validation.validator import Validator
 
 _METRIC_NAME = re.compile(r"[A-Za-z]\w{0,63}", re.ASCII)
 _TAKEN = {*PASS_FAIL_METRICS, *(name for tier in TIERS.values() for name in tier)}
@@ -37,6 +40,7 @@ def hire(
     roles: Collection[str],
     metrics: Sequence[Metric] | Mapping[str, Metric | str] = (),
     platform: Platform | None = None,
+    runner: Runner | None = None,
 ) -> list[Worker[Any]]:
     """Raises `SetupError`, with the fix, for whatever a role needs and lacks. It may block."""
     ledger, workers = Ledger(views, config.daily_token_budget), list[Worker[Any]]()
@@ -49,10 +53,14 @@ def hire(
         panel, recall = _panel(config, model("judge"), metrics, platform), Recall(views.store)
         workers += [kind(views.store, recall, panel, config) for kind in (Evaluator, Reviewer)]
     if "gate" in roles:
-        workers.append(Gate(config))
+        workers.append(Gate(views, config))
     if "repair" in roles:
         repairer = model("repair")
         workers.append(Repairer(views, Agent(repairer, config) if repairer else None, config))
+    if "validator" in roles:
+        workers.append(Validator(views, config))
+    if runner:
+        workers.append(Replayer(views, runner))
     return workers
 
 

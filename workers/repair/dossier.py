@@ -62,15 +62,21 @@ class Dossier:
                 (e.shown(share) for e in self.contrast.values()), None
             ),
             "similar_live_rules": shown_rules([rule for rule in related if rule.live]),
-            "rules_that_failed_before": shown_rules([rule for rule in related if not rule.live]),
-            "scopes_in_use": list(self.book.scopes)[:50],
+            "rules_that_failed_before": shown_rules(self._failed(related)),
+            "scopes_in_use": sorted({rule.scope for rule in self.book.live})[:50],
         }
+
+    def _failed(self, related: list[Rule]) -> list[Rule]:
+        """Those that did harm come first, whatever they were about."""
+        harmful = [rule for rule in reversed(self.book.by_id.values()) if rule.verdict == "harmful"]
+        retired = {rule.id: rule for rule in (*related, *harmful) if not rule.live}
+        return sorted(retired.values(), key=lambda rule: rule.verdict != "harmful")
 
 
 def shown_rules(rules: list[Rule]) -> list[dict[str, Any]]:
     return [
         {"id": rule.id, "rule": rule.rule, "scope": rule.scope, "status": rule.status}
-        | ({} if rule.live else {"why_retired": rule.retired_reason})
+        | ({} if rule.live else {"verdict": rule.verdict, "why_retired": rule.retired_reason})
         for rule in rules[:_RULES_SHOWN]
     ]
 

@@ -105,7 +105,7 @@ class Repairer:
         # Things may have moved on while the model thought.
         result = _moot(notice, resolved, book) or proposal
         if result.draft:
-            result = self._add(step, book, request, result.draft)
+            result = await self._add(step, book, request, result.draft)
         finished = RepairFinished(
             **stamp(),
             session=request.session,
@@ -128,13 +128,16 @@ class Repairer:
         elif not resolved:
             step.append(_resolution(finished))
 
-    def _add(self, step: Step, book: Book, request: RepairRequested, draft: Draft) -> Proposal:
+    async def _add(
+        self, step: Step, book: Book, request: RepairRequested, draft: Draft
+    ) -> Proposal:
         if twin := book.like(draft.rule):
             return Proposal("duplicate", f"The same rule exists, and is {twin.status}.", twin.id)
+        editor = authoring.Editor(
+            step, book, self._config, AUTHOR, None, request.session, request.id
+        )
         try:
-            rule = authoring.add(
-                step, book, draft, self._config, AUTHOR, request.session, request.id
-            )
+            rule = await editor.add(draft)
         except RefusedError as refusal:
             return Proposal("failed", str(refusal))
         return Proposal("candidate_added", rule_id=rule.id)

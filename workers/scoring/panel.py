@@ -36,10 +36,15 @@ class Panel:
     def is_empty(self) -> bool:
         return not (self.ladder or self.custom.functions)
 
-    async def first_look(self, subject: Subject, given: Collection[str]) -> FirstLook:
+    async def first_look(
+        self, subject: Subject, given: Collection[str], *, always: bool
+    ) -> FirstLook:
         """Tier 1, in one call with the rubrics. A metric that the host has scored is left out."""
         asked: dict[Scorer, dict[str, str]] = {}
-        sampled = fraction(self.config.namespace, subject.session) < self.config.judge_sample_rate
+        sampled = (
+            always
+            or fraction(self.config.namespace, subject.session) < self.config.judge_sample_rate
+        )
         for scorer, metrics in ((self.ladder, TIERS[1]), (self.judge, self.rubrics)):
             wanted = {name: rubric for name, rubric in metrics.items() if name not in given}
             if sampled and scorer and wanted:

@@ -1,0 +1,1 @@
+"""Validation: the trials that decide on rules, and the replays that feed them."""

@@ -1,0 +1,131 @@
+"""Replays one case through the user's function, and reads how the new session went."""
+
+import asyncio
+import contextvars
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from mendloop.domain import fates, rollups
+from mendloop.domain.events import Case, Result
+from mendloop.domain.metrics import TurnRecord
+from mendloop.domain.replays import Run
+from mendloop.domain.rules import Rule
+from mendloop.logs import describe, get_logger
+from mendloop.producers import rehearsals, sessions
+from mendloop.producers.barrier import Barrier
+from mendloop.producers.rehearsals import Rehearsal
+from mendloop.producers.threads import Threads
+from mendloop.producers.user_calls import Origin, call_user
+from mendloop.projections import history
+from mendloop.store import markers
+from mendloop.store.clock import new_id
+from mendloop.toolset import Toolset, briefing, traces
+from mendloop.toolset.catalogue import TASK_OPERATIONS
+from mendloop.toolset.operation import Context
+from mendloop.toolset.replaying import EvalCase, ReplayContext, ReplayFunction
+
+log = get_logger(__name__)
+
+# Turns that another process publishes get this long to arrive.
+_ARRIVAL_POLLS, _POLL_S = 20, 0.1
+
+
+class _VoidError(Exception):
+    """The run is no evidence. The message is journaled, so it is in our own words."""
+
+
+class Runner:
+    def __init__(self, function: ReplayFunction, context: Context, barrier: Barrier) -> None:
+        self._function = function
+        self._context = context
+        self._store = context.views.store
+        self._barrier = barrier
+        self._threads = Threads()
+        self.loop = Origin.here().loop
+
+    async def run(self, case: Case, candidates: Collection[str], tested: Rule | None = None) -> Run:
+        """With the active rules and these candidates. It must look for the `tested` rule."""
+        rehearsal = Rehearsal(frozenset(candidates))
+        try:
+            seconds, microseconds = await self._store.redis.time()
+            session = await self._call(case, rehearsal)
+            results = await self._results(session, seconds * 10**6 + microseconds, rehearsal)
+            fate = fates.fate(results, tested.signature if tested else None)
+            if fate.success is None:
+                raise _VoidError("the replayed session could not be scored")
+            if tested and tested.id not in rehearsal.looked_for:
+                raise _VoidError("the replay never looked for the rule")
+        except _VoidError as why:
+            detail = {"error": describe(why.__cause__)} if why.__cause__ else {}
+            log.warning("a replay gave no evidence", case=case.id, cause=str(why), **detail)
+            return Run(void=str(why))
+        metric = tested.metric if tested else None
+        target = rollups.session_score(metric, history.turns(results)) if metric else None
+        return Run(session, fate, target)
+
+    async def _call(self, case: Case, rehearsal: Rehearsal) -> str:
+        given, request = await self._load(case)
+        bound = replace(self._context, rehearsal=rehearsal, for_task=True)
+        context = ReplayContext(briefing.render(await bound.sight(), request))
+        context.task_tools = Toolset(TASK_OPERATIONS, lambda: bound)
+        context.session_id = new_id(rehearsals.PREFIX)
+        origin, seconds = Origin(contextvars.Context(), self.loop), bound.config.replay_timeout_s
+        origin.context.run(rehearsal.begin)
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                call = partial(self._function, given, context)
+                answer = await call_user(call, origin, self._threads, seconds)
+        except Exception as error:
+            what = (
+                f"took over {seconds:g} s" if limit.expired() else f"raised {type(error).__name__}"
+            )
+            raise _VoidError(f"the replay function {what}") from error
+        try:
+            return sessions.as_id(answer, "session_id")
+        except sessions.MalformedError:
+            raise _VoidError("the replay function returned no session id") from None
+
+    async def _load(self, case: Case) -> tuple[EvalCase, str]:
+        """A copy of its own for each run, and what the user had asked."""
+        own, attached = await self._store.content([case.trace_id, str(case.replay_content)])
+        trace = traces.readable(own)
+        if trace and case.replay_content == case.trace_id:
+            value = trace.replay_input
+        elif attached:
+            value = msgspec.json.decode(attached)
+        else:
+            raise _VoidError("the case's replay_input has been erased")
+        given = EvalCase(
+            case.id,
+            case.kind,
+            case.session_id,
+            case.trace_id,
+            value,
+            case.notice_id,
+            case.signature,
+        )
+        return given, TurnRecord(trace).request if trace else ""
+
+    async def _results(self, session: str, began: int, rehearsal: Rehearsal) -> list[Result]:
+        """A position is the store's time when its run began, so older results can be told apart."""
+        producer = self._context.producer
+        for publisher in {*rehearsal.publishers, producer.publisher}:
+            await publisher.sent(publisher.unsent(session))
+        for _ in range(_ARRIVAL_POLLS):
+            if (await markers.progress(self._store, session)).published >= began:
+                break
+            await asyncio.sleep(_POLL_S)
+        else:
+            raise _VoidError("the replay function returned an id that is not of a new session")
+        producer.end(session)
+        settled = await self._barrier.settle(session, self._context.config.barrier_timeout_s)
+        if settled.error or settled.timed_out:
+            raise _VoidError("the replayed session was not scored in time")
+        stored = await history.of_session(self._context.views, session)
+        results = [result for result in stored if result.position >= began]
+        if not all(turn.replay for turn in history.turns(results)):
+            log.warning("a replay's turns passed for live ones: publish them as context.session_id")
+        return results

@@ -3,30 +3,34 @@
 import asyncio
 import json
 import os
+import random
 import tempfile
 import time
 from collections import Counter
 from contextlib import AsyncExitStack
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import click
 from rich.table import Table
 
-from mendloop import Harness, HarnessConfig, SettleResult
+from mendloop import Harness, HarnessConfig
 from mendloop.cli import terminal
 from mendloop.cli.options import json_option
-from mendloop.cli.simulated_agent import SimulatedAgent
+from mendloop.cli.simulated_agent import Order, SimulatedAgent, Visit
 
 _REPLICAS = 3
-_ROUNDS = 4
-_PAUSE_S = 0.4
+_MOST_ROUNDS = 200
+_PAUSE_S = 0.6
+_SLOW_RECEIPTS = 0.6
+_HARMFUL_RULE = "Decline any charge above 50, to be on the safe side."
 
 
 @click.command("demo")
 @json_option
 def command(as_json: bool) -> None:
-    """Watch replicas of a simulated agent fail, get a rule and recover. No API key is needed."""
+    """Watch replicas of a simulated agent fail, get a rule and prove it. No API key is needed."""
     # The demo must never reach a real fleet's Redis, or depend on its settings.
     for name in [name for name in os.environ if name.upper().startswith("HARNESS_")]:
         del os.environ[name]
@@ -34,8 +38,8 @@ def command(as_json: bool) -> None:
         totals = asyncio.run(_Demo(quiet=as_json).run(Path(scratch)))
     if as_json:
         click.echo(json.dumps(totals))
-    if totals["double_charges_with_rule"] or not totals["sessions_with_rule"]:
-        raise click.ClickException("the simulated agent did not recover")
+    if (totals["good_rule"]["status"], totals["harmful_rule"]["status"]) != ("active", "retired"):
+        raise click.ClickException("the trials did not tell the good rule from the harmful one")
 
 
 class _Demo:
@@ -44,66 +48,97 @@ class _Demo:
         self._out.quiet = quiet
         self._pause_s = _PAUSE_S if self._out.is_terminal and not quiet else 0
         self._started = time.monotonic()
-        self._orders = count(1001)
-        self._shown: set[str] = set()
+        self._numbers = count(1001)
+        self._dice = random.Random(1)
+        self._agents: list[SimulatedAgent] = []
         self._tally: Counter[tuple[str, bool]] = Counter()
 
-    async def run(self, root: Path) -> dict[str, int]:
+    async def run(self, root: Path) -> dict[str, Any]:
         self._out.print(
             f"{_REPLICAS} replicas of a simulated support agent take payments. The agent is a "
-            "script, not a model: it charges a card twice when the receipt is slow, until it "
-            "reads a rule against that. The pipeline is the real one.\n"
+            "script, not a model: it charges a card twice when the receipt is slow, and obeys any "
+            "rule that it reads. The pipeline and the trials are the real ones.\n"
         )
         async with AsyncExitStack() as stack:
-            agents = []
             for number in range(1, _REPLICAS + 1):
                 config = HarnessConfig(harness_root=root, replica=f"replica-{number}")
-                agents.append(
-                    SimulatedAgent(await stack.enter_async_context(Harness.create(config)))
-                )
+                harness = await stack.enter_async_context(Harness.create(config))
+                self._agents.append(SimulatedAgent(harness))
             self._started = time.monotonic()
-            for _ in range(_ROUNDS):
-                served = await asyncio.gather(*(self._serve(agent) for agent in agents))
-                for agent, session_id in zip(agents, served, strict=True):
-                    await self._follow(agent.harness, await agent.harness.settle(session_id))
-                    await agent.harness.end_session(session_id)
+            good = await self._trial(await self._heal())
+            planted = await self._call("harness_rule_add", rule=_HARMFUL_RULE, rationale="Planted.")
+            await self._say("planted", "magenta", f"{_HARMFUL_RULE} (candidate)")
+            harmful = await self._trial(planted["rule"]["id"])
+        self._summarise({"Do not charge twice": good, "Decline large sums": harmful})
         totals = {
             f"{what}_{'with' if ruled else 'without'}_rule": self._tally[what, ruled]
             for ruled in (False, True)
             for what in ("sessions", "double_charges")
         }
-        self._out.print(
-            "\nCharged twice: {double_charges_without_rule} of {sessions_without_rule} customers "
-            "without the rule, {double_charges_with_rule} of {sessions_with_rule} with it "
-            "(simulated).".format(**totals)
-        )
-        return totals
+        return {**totals, "good_rule": good, "harmful_rule": harmful}
 
-    async def _serve(self, agent: SimulatedAgent) -> str:
-        order = f"order-{next(self._orders)}"
-        visit = await agent.take_payment(f"chat-{order}", order)
+    async def _heal(self) -> str:
+        """Every replica fails. Each of those sessions then pays again, having read the rule."""
+        sessions = [f"chat-{number}" for number in range(1, _REPLICAS + 1)]
+        visits = [self._serve(a, s, slow=True) for a, s in zip(self._agents, sessions, strict=True)]
+        for agent, visit in zip(self._agents, await asyncio.gather(*visits), strict=True):
+            who = agent.harness.config.replica
+            await self._say("failure", "red", f"{who} charged a card {visit.charges} times")
+        result, *_ = [await self._agents[0].harness.settle(session) for session in sessions]
+        if not (result.repair and result.repair.rule_id):
+            raise click.ClickException(result.error or "the pipeline wrote no rule")
+        notice = (await self._call("harness_mailbox_read", notice_id=result.repair.notice_id))[
+            "notice"
+        ]
+        spread = terminal.counted(notice["session_count"], "session")
+        await self._say("notice", "yellow", f"{notice['summary']} ({notice['severity']}, {spread})")
+        rule = (await self._call("harness_rule_status", rule_id=result.repair.rule_id))["rule"]
+        await self._say("rule", "cyan", f"{rule['rule']} ({rule['status']})")
+        visit = await self._serve(self._agents[-1], str(notice["session_id"]), slow=True)
+        charges = "once" if visit.charges == 1 else f"{visit.charges} times"
+        await self._say(
+            "recovery", "green", f"a session that had failed read the rule, and charged {charges}"
+        )
+        return result.repair.rule_id
+
+    async def _trial(self, rule_id: str) -> dict[str, Any]:
+        await self._say("trial", "blue", "half of the new sessions see the rule, and half do not")
+        for _ in range(_MOST_ROUNDS):
+            await asyncio.gather(*(self._customer(agent) for agent in self._agents * 2))
+            await self._agents[0].harness.settle_validation(10)
+            lifecycle = (await self._call("harness_rule_status", rule_id=rule_id))["lifecycle"]
+            if lifecycle["status"] != "candidate":
+                break
+        await self._say("verdict", "green", lifecycle["verdict"])
+        return dict(lifecycle)
+
+    async def _customer(self, agent: SimulatedAgent) -> None:
+        session = f"chat-{next(self._numbers)}"
+        visit = await self._serve(agent, session, slow=self._dice.random() < _SLOW_RECEIPTS)
+        await agent.harness.end_session(session, outcome=visit.charges == 1)
+
+    async def _serve(self, agent: SimulatedAgent, session: str, *, slow: bool) -> Visit:
+        order = Order(f"order-{next(self._numbers)}", self._dice.randrange(10, 100), slow)
+        visit = await agent.take_payment(session, order)
         self._tally["sessions", visit.warned] += 1
         self._tally["double_charges", visit.warned] += visit.charges > 1
-        who = agent.harness.config.replica
-        if visit.charges > 1:
-            await self._say("failure", "red", f"{who} charged {order} {visit.charges} times")
-        else:
-            await self._say("recovery", "green", f"{who} read the rule, and charged {order} once")
-        return f"chat-{order}"
+        return visit
 
-    async def _follow(self, harness: Harness, result: SettleResult) -> None:
-        if result.error or result.timed_out:
-            raise click.ClickException(result.error or "the pipeline timed out")
-        for notice in (n for n in result.notices if n.id not in self._shown):
-            self._shown.add(notice.id)
-            read = await harness.toolset.call("harness_mailbox_read", {"notice_id": notice.id})
-            sessions = terminal.counted(read["notice"]["session_count"], "session")
-            await self._say("notice", "yellow", f"{notice.summary} ({notice.severity}, {sessions})")
-        rule_id = result.repair and result.repair.rule_id
-        if rule_id and rule_id not in self._shown:
-            self._shown.add(rule_id)
-            rule = (await harness.toolset.call("harness_rule_status", {"rule_id": rule_id}))["rule"]
-            await self._say("rule", "cyan", f"{rule['rule']} ({rule['status']})")
+    async def _call(self, name: str, **arguments: Any) -> dict[str, Any]:
+        reply = await self._agents[0].harness.toolset.call(name, arguments)
+        if not reply["ok"]:
+            raise click.ClickException(reply["error"])
+        return reply
+
+    def _summarise(self, trials: dict[str, dict[str, Any]]) -> None:
+        headings = ("Rule (simulated)", "Failed without it", "Failed with it", "Now")
+        table = Table(*headings, box=None, pad_edge=False)
+        for name, lifecycle in trials.items():
+            arms = (lifecycle["arms"][arm] for arm in ("control", "shown"))
+            rates = (f"{arm['failure_rate'] or 0:.0%} of {arm['sessions']}" for arm in arms)
+            table.add_row(name, *rates, lifecycle["status"])
+        self._out.print()
+        self._out.print(table)
 
     async def _say(self, what: str, colour: str, text: str) -> None:
         line = Table.grid(padding=(0, 2))

@@ -10,7 +10,7 @@ import click
 from rich.padding import Padding
 from rich.table import Table
 
-from mendloop.bootstrap import Parts, UserCode
+from mendloop.bootstrap import ROLES, Parts, UserCode
 from mendloop.cli import terminal
 from mendloop.cli.ingestion import Ingestion
 from mendloop.cli.options import Failure, json_option, with_config
@@ -82,7 +82,7 @@ def command(
 def _ingest(
     config: HarnessConfig, files: Sequence[Path], use_outcomes: bool
 ) -> tuple[Ingestion, int]:
-    parts = Parts.assemble(config.model_copy(update={"run_workers": True}), UserCode())
+    parts = Parts.assemble(config, UserCode(), ROLES)
     ingestion, bad = Ingestion(parts, use_outcomes=use_outcomes), 0
     try:
         background.run_sync(parts.views.read())

@@ -2,8 +2,9 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import click
@@ -11,13 +12,21 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 from redis.exceptions import RedisError
 
-from mendloop.bootstrap import store_for
+from mendloop.bootstrap import Parts, UserCode, store_for
 from mendloop.config import HarnessConfig, SetupError
 from mendloop.domain.codec import NewerFormatError
 from mendloop.domain.text import printable
 from mendloop.logs import describe
+from mendloop.producers import background
 from mendloop.store.client import Store
 from mendloop.store.errors import StoreError
+from mendloop.toolset.operation import RefusedError
+
+_VARIABLES = {
+    "redis_url": "HARNESS_REDIS_URL",
+    "namespace": "HARNESS_NAMESPACE",
+    "harness_root": "HARNESS_ROOT",
+}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -46,11 +55,13 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
         }
         try:
             config = HarnessConfig(**{name: v for name, v in given.items() if v is not None})
+            # A user's own function, loaded by this command, may open a harness of its own.
+            os.environ.update({_VARIABLES[name]: v for name, v in given.items() if v is not None})
             command(config, **rest)
         except ValidationError as error:
             problems = (f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
             raise Failure(f"bad setting {'; '.join(problems)}") from None
-        except (StoreError, NewerFormatError, SettingsError, SetupError) as error:
+        except (StoreError, NewerFormatError, SettingsError, SetupError, RefusedError) as error:
             raise Failure(str(error)) from None
         except RedisError as error:
             raise Failure(f"cannot use Redis: {describe(error)}") from None
@@ -70,3 +81,18 @@ async def opened(config: HarnessConfig, *, create: bool = False) -> AsyncIterato
         yield store
     finally:
         await asyncio.shield(store.close())
+
+
+@contextmanager
+def assembled(
+    config: HarnessConfig,
+    roles: Collection[str] = (),
+    code: UserCode | None = None,
+    *,
+    create: bool = False,
+) -> Iterator[Parts]:
+    parts = Parts.assemble(config, code or UserCode(), roles, create=create)
+    try:
+        yield parts
+    finally:
+        background.run_sync(parts.close())

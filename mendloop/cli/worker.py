@@ -1,41 +1,40 @@
 """`mendloop worker`."""
 
-import asyncio
+import gc
 import logging
 import signal
+import threading
 
 import click
 
-from mendloop.bootstrap import ROLES, UserCode, workers_for
-from mendloop.cli.options import opened, with_config
+from mendloop.bootstrap import REPLAY, ROLES
+from mendloop.cli.options import assembled, with_config
 from mendloop.config import HarnessConfig
 from mendloop.logs import get_logger
-from mendloop.projections.access import Views
 
 log = get_logger(__name__)
 
 
 @click.command("worker")
-@click.argument("stages", nargs=-1, type=click.Choice(ROLES))
+@click.argument("stages", nargs=-1, type=click.Choice([*ROLES, REPLAY]))
 @with_config
 def command(config: HarnessConfig, stages: tuple[str, ...]) -> None:
     """Run the named workers, or all of them, until SIGTERM or Ctrl-C.
 
-    Any number of each may run against one namespace.
+    Any number of each may run against one namespace. `replay` needs HARNESS_REPLAY.
     """
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("mendloop").setLevel(logging.INFO)
-    asyncio.run(_serve(config, list(dict.fromkeys(stages or ROLES))))
-
-
-async def _serve(config: HarnessConfig, stages: list[str]) -> None:
-    stop = asyncio.Event()
+    roles = list(dict.fromkeys(stages or (*ROLES, *([REPLAY] if config.replay else []))))
+    stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with opened(config, create=True) as store:
-        runtime = workers_for(Views(store), config, stages, UserCode())
-        runtime.start()
-        log.info("workers started", stages=stages, namespace=config.namespace, store=store.name)
-        await stop.wait()
-        await runtime.stop()
-        log.info("workers stopped")
+        signal.signal(number, lambda *_: stop.set())
+    with assembled(config, roles, create=True) as parts:
+        # The collector would keep walking the modules, and the many calls in flight.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        log.info(
+            "workers started", stages=roles, namespace=config.namespace, store=parts.store.name
+        )
+        stop.wait()
+    log.info("workers stopped")

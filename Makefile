@@ -4,13 +4,17 @@ BIN := "$(CURDIR)/$(VENV)/bin"
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 TREE := build/lint
 
-.PHONY: demo test lint format clean
+.PHONY: demo test test-extended lint format clean
 
 demo: $(VENV)/.base
 	$(BIN)/mendloop demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 3 $(ARGS)
+	$(BIN)/python -m pytest -n 3 -m "not extended" $(ARGS)
+
+# The tests that load LiteLLM, run benchmarks or break servers.
+test-extended: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 3 -m extended $(ARGS)
 
 # mypy and import-linter cannot follow the package-dir mapping, so they get a tree of links
 # that has the installed shape.
@@ -29,10 +33,13 @@ format: $(VENV)/.dev
 clean:
 	rm -rf $(VENV) build dist *.egg-info
 
-.PHONY: bench-gate bench-detection bench-judge small-model
+.PHONY: bench-trials bench-gate bench-detection bench-judge small-model
 
 bench-gate: $(VENV)/.base
 	$(BIN)/python -m benchmarks.gate $(ARGS)
+
+bench-trials: $(VENV)/.base
+	$(BIN)/python -m benchmarks.trials $(ARGS)
 
 # ARGS is a folder or files of conversations, and perhaps --judge-model.
 bench-detection: $(VENV)/.dev

@@ -6,6 +6,8 @@ from click.testing import CliRunner
 from benchmarks import detection
 from mendloop.testing import Answer
 
+pytestmark = pytest.mark.extended
+
 
 def conversation(reply, reward, charges=0):
     messages = [{"role": "user", "content": "Pay for order 7."}]

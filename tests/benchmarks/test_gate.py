@@ -4,6 +4,8 @@ import pytest
 from benchmarks import gate
 from benchmarks.figures import conclude
 
+pytestmark = pytest.mark.extended
+
 
 def test_tied_scores_rarely_alarm():
     tied = [scenario for scenario in gate.scenarios() if scenario.name.startswith("Tied")]

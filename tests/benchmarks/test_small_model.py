@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 from benchmarks import small_model
+
+pytestmark = pytest.mark.extended
 
 
 def test_well_formed_junk_is_counted_as_harm(model, tmp_path):

@@ -13,7 +13,8 @@ def test_the_demo_heals_and_touches_nothing_that_the_settings_name(tmp_path):
     result = rig.mendloop("demo", settings=settings)
     assert (result.returncode, result.stderr) == (0, "")
     stages = [
-        result.stdout.index(f" s  {word} ") for word in ("failure", "notice", "rule", "recovery")
+        result.stdout.index(f" s  {word} ")
+        for word in ("failure", "notice", "rule", "recovery", "verdict")
     ]
     assert stages == sorted(stages)
     assert "simulated" in result.stdout
@@ -23,5 +24,8 @@ def test_the_demo_heals_and_touches_nothing_that_the_settings_name(tmp_path):
 def test_the_demo_needs_no_redis_and_starts_afresh_each_time():
     for _ in range(2):
         totals = json.loads(rig.mendloop("demo", "--json", env={"PATH": ""}).stdout)
-        assert totals["double_charges_without_rule"] == totals["sessions_without_rule"] > 0
+        good, harmful = totals["good_rule"], totals["harmful_rule"]
+        assert (good["decision"], harmful["decision"]) == ("helped", "harmful")
+        assert good["trial_rate"] == harmful["baseline_rate"] == 0
+        assert totals["double_charges_without_rule"] > 0
         assert totals["double_charges_with_rule"] == 0

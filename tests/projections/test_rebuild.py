@@ -22,7 +22,9 @@ async def busy(harness):
         harness, turn("a", refused, scores={"tone": 0.7}), turn("a", scores={"tone": 0.6})
     )
     result = await settled(harness, double_charge("b"), double_charge("b"))
-    await ok(harness.task_tools.for_session("b"), "harness_rules_read")
+    for session in "ab":
+        await ok(harness.task_tools.for_session(session), "harness_rules_read")
+        await harness.settle(session)
     await ok(harness.toolset, "harness_rule_retire", rule_id=result.repair.rule_id)
     await harness.end_session("b", outcome=1)
     spent = ModelCalled(**stamp(), purpose="repair", model="m", usage=Usage(1, 9), duration_ms=1)
@@ -90,7 +92,7 @@ async def test_the_command_checks_without_writing_and_then_mends(on_redis, open_
     harness = open_harness(**on_redis, run_workers=True)
     await busy(harness)
     assert rig.mendloop("rebuild", "--check", settings=on_redis).returncode == 0
-    (key,) = await view_keys(harness, "rules:added")
+    (key,) = await view_keys(harness, "rules:all")
     await on_store(harness, lambda store: store.redis.hset(key, "r-planted", "{}"))
     keys = sorted(await view_keys(harness))
 

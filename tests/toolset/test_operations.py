@@ -142,15 +142,14 @@ async def test_a_retired_rule_is_out_of_sight_and_explains_itself(harness):
 
 async def test_a_sessions_reads_are_journaled_and_an_operators_are_not(harness):
     rule = await add(harness, "Confirm the amount of a refund.")
-    await ok(harness.task_tools, "harness_rules_read")
+    await ok(harness.toolset, "harness_rules_list")
     with mendloop.session("s"):
-        await ok(harness.task_tools, "harness_rules_search", query="refund")
+        found = await ok(harness.task_tools, "harness_rules_search", query="refund")
     await harness.settle("s")
-    assert [(e.session, e.rule_ids) for e in await events(harness, "rules_read")] == [
-        ("s", (rule["id"],))
-    ]
-    reflection = await ok(harness.toolset, "harness_reflect")
-    assert reflection["effectiveness"][rule["id"]]["sessions_observed"] == 1
+    (read,) = await events(harness, "rules_read")
+    assert (read.session, read.rule_ids) == ("s", tuple(r["id"] for r in found["rules"]))
+    arms = (await ok(harness.toolset, "harness_reflect"))["effectiveness"][rule["id"]]["arms"]
+    assert arms["shown" if found["rules"] else "control"]["entered"] == 1
 
 
 async def test_history_gives_turns_and_sessions(harness):
@@ -191,8 +190,8 @@ async def test_the_managed_context_is_one_constant_sentence(harness):
 
 async def test_the_agent_context_has_the_protocol_and_the_most_relevant_rules(make):
     harness = make(repair="agent", context_top_k=1)
-    await add(harness, "Confirm the amount of a refund.")
-    await add(harness, "Weigh each parcel.")
+    for text in ("Confirm the amount of a refund.", "Weigh each parcel."):
+        await ok(harness.toolset.for_session("s"), "harness_rule_add", rule=text, rationale="why")
     context = harness.system_context("s", task_hint="the customer wants a refund")
     assert "harness_mailbox_ack" in context
     assert "amount of a refund" in context

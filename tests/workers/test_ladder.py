@@ -9,6 +9,8 @@ from tests.judging import asked, scoring
 from tests.rig import events, ok, settled
 from tests.talk import call, double_charge, turn
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def judged(model, make):

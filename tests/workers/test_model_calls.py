@@ -13,6 +13,8 @@ from tests.judging import scoring
 from tests.rig import events, ok, settled
 from tests.talk import call, double_charge, turn
 
+pytestmark = pytest.mark.extended
+
 TIER_1 = {"task_completion", "coherence"}
 TOO_LONG = {
     "openai": "This model's maximum context length is 128000 tokens.",

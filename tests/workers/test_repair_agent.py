@@ -8,6 +8,8 @@ from tests import judging
 from tests.rig import events, ok, settled
 from tests.talk import call, double_charge, turn
 
+pytestmark = pytest.mark.extended
+
 RULE = "After `charge_card` succeeds, look up the payment instead of charging again."
 ADD = Answer.call("add_rule", rule=RULE, rationale="It was charged twice.", scope="Payments")
 

@@ -63,5 +63,5 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(PIP) -e '.[dev,llm]'
+	$(PIP) -e '.[dev,llm,mcp]'
 	touch $@

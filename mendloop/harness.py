@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 from mendloop import lifetimes
@@ -28,6 +28,7 @@ from mendloop.toolset.catalogue import ALL_OPERATIONS, TASK_OPERATIONS
 from mendloop.toolset.operation import Context, RefusedError
 from mendloop.toolset.pandaprobe import Cli
 from mendloop.toolset.replaying import ReplayFunction
+from mendloop.toolset.shell import RestrictedShellTool
 from mendloop.workers.validation.regression import ATTEMPTS, RegressionReport, run_regression
 
 log = get_logger(__name__)
@@ -241,6 +242,11 @@ class Harness:
         except Exception as error:
             log.warning("the system context has no rules", error=describe(error))
             return briefing.preamble(self.config)
+
+    @cached_property
+    def shell(self) -> RestrictedShellTool:
+        """Runs the companion command and `pandaprobe` for an agent, and nothing else."""
+        return RestrictedShellTool(self.config)
 
     # Closing
 

@@ -6,7 +6,7 @@ import click
 
 from mendloop import __version__
 
-_COMMANDS = ("calibrate", "demo", "ingest", "rebuild", "regress", "rules", "worker")
+_COMMANDS = ("calibrate", "demo", "ingest", "mcp", "rebuild", "regress", "rules", "worker")
 
 
 class _Commands(click.Group):

@@ -1,6 +1,7 @@
 """Every setting. Each is a `HarnessConfig` field and a `HARNESS_*` variable."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -16,6 +17,12 @@ from mendloop.domain.gate import GateSettings
 from mendloop.domain.limits import MAX_ID_CHARS, MAX_LABEL_CHARS, MAX_LABELS
 from mendloop.domain.verdicts import Terms
 
+_SCHEME = re.compile(r"unix|rediss?(?:\+(?:sentinel|cluster))?")
+_AGREED = (
+    *("gate_", "trial_", "judge_model", "judge_sample", "judge_tier", "repair_model", "rubrics"),
+    *("read_only_", "side_effect_", "observe_", "notice_", "metrics", "max_active_", "max_eval_"),
+    *("require_", "session_idle", "outcome_", "promote_", "content_", "daily_", "journal_"),
+)
 _HTTP = r"^https?://\S+$"
 
 
@@ -95,7 +102,14 @@ class HarnessConfig(BaseSettings):
     close_timeout_s: Seconds = 10
     max_turn_bytes: int = Field(2 * 2**20, ge=4_096, le=64 * 2**20)
     max_queued_bytes: int = Field(256 * 2**20, ge=4_096)
+    max_spool_bytes: int = Field(2**30, ge=0)
+    max_backlog: int = Field(100_000, ge=1)
+    resend_window_s: float = Field(30, ge=0, le=3_600)
+
+    # Retention
     content_ttl_s: Seconds = 30 * 86_400
+    archive_dir: Path | None = None
+    journal_max_events: int = Field(500_000, ge=10)
 
     # Evaluator and gate
     read_only_tools: Names = ()
@@ -160,6 +174,12 @@ class HarnessConfig(BaseSettings):
 
     # Workers
     lease_s: Seconds = 10
+    http_port: int | None = Field(None, ge=1, le=65_535)
+    http_host: str = "127.0.0.1"
+    log_format: Literal["auto", "json", "text"] = "auto"
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    webhook_url: str | None = Field(None, repr=False, pattern=_HTTP)
+    webhook_secret: SecretStr | None = None
 
     @field_validator("redis_url")
     @classmethod
@@ -168,22 +188,41 @@ class HarnessConfig(BaseSettings):
             return None
         try:
             parts = urlsplit(url)
-            where, _ = (parts.path if parts.scheme == "unix" else parts.hostname), parts.port
+            servers = [urlsplit(f"//{host}") for host in parts.netloc.rpartition("@")[2].split(",")]
+            addresses = [(server.hostname, server.port) for server in servers]
         except ValueError:
             raise ValueError("is not a URL; percent-encode any password") from None
-        if parts.scheme not in ("redis", "rediss", "unix") or not where:
-            raise ValueError("must look like redis://host:6379, rediss://host or unix:///path")
+        named = parts.path if parts.scheme == "unix" else all(host for host, _ in addresses)
+        if not (_SCHEME.fullmatch(parts.scheme) and named) or "@" in parts.path + parts.fragment:
+            raise ValueError(
+                "must look like redis://host:6379, unix:///path, redis+cluster://host,host or "
+                "redis+sentinel://host,host/name, with rediss for TLS and any password "
+                "percent-encoded"
+            )
+        if parts.scheme.endswith("sentinel") and not parts.path.strip("/"):
+            raise ValueError("must name the primary, as in redis+sentinel://host/mymaster")
+        if len(servers) > 1 and "+" not in parts.scheme:
+            raise ValueError("several hosts need redis+sentinel:// or redis+cluster://")
         return url
 
-    @field_validator("harness_root")
+    @field_validator("harness_root", "archive_dir")
     @classmethod
-    def _anchor_root(cls, root: Path) -> Path:
+    def _anchor(cls, folder: Path | None) -> Path | None:
         # A later change of directory must not move the workspace.
-        return root.expanduser().resolve()
+        return folder and folder.expanduser().resolve()
 
     @property
     def runs_workers(self) -> bool:
         return self.redis_url is None if self.run_workers is None else self.run_workers
+
+    @property
+    def agreed(self) -> dict[str, str]:
+        """The settings on which a namespace's workers must agree. None is a secret."""
+        return {
+            name: repr(value)
+            for name, value in self
+            if name.startswith(_AGREED) or name == "repair"
+        }
 
     @property
     def trial_terms(self) -> Terms:

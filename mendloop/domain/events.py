@@ -365,13 +365,41 @@ class CaseCaptured(Event, kw_only=True, frozen=True):
 
 
 class CaseDropped(Event, kw_only=True, frozen=True):
-    """A late outcome has shown that a win was none."""
+    """A late outcome has shown that a win was none, or its session has been forgotten."""
 
     case_id: str
 
 
 class ReplayInputAttached(Event, kw_only=True, frozen=True):
     case: Case
+
+
+# Housekeeping.
+
+
+class SessionsExpired(Event, kw_only=True, frozen=True):
+    sessions: tuple[str, ...]
+
+
+class NoticeExpired(Event, kw_only=True, frozen=True):
+    notice_id: str
+    # The traces that it was the last notice to pin.
+    unpinned: tuple[str, ...]
+
+
+class SessionForgotten(Event, kw_only=True, frozen=True):
+    session: str
+    actor: str
+    reason: str | None = None
+
+
+class JobRetried(Event, kw_only=True, frozen=True):
+    """A dead letter was sent again, or with `dropped`, thrown away."""
+
+    letter: str
+    actor: str
+    reason: str | None = None
+    dropped: bool = False
 
 
 class JobDeadLettered(Event, kw_only=True, frozen=True):
@@ -411,5 +439,9 @@ Journaled = (
     | CaseDropped
     | CaseCaptured
     | ReplayInputAttached
+    | SessionsExpired
+    | NoticeExpired
+    | SessionForgotten
+    | JobRetried
     | JobDeadLettered
 )

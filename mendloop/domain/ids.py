@@ -1,16 +1,18 @@
 """Ids that are derived from what they name, so that every process arrives at the same one."""
 
-from hashlib import blake2b
+from functools import lru_cache
+from hashlib import sha256
 
 
 def digest(*parts: str | bytes, size: int = 10) -> str:
-    hasher = blake2b(digest_size=size)
+    hasher = sha256()
     for part in parts:
         data = part if isinstance(part, bytes) else part.encode("utf-8", "surrogatepass")
         hasher.update(b"%d:%b" % (len(data), data))
-    return hasher.hexdigest()
+    return hasher.hexdigest()[: 2 * size]
 
 
+@lru_cache(maxsize=4_096)
 def session_digest(session: str) -> str:
     return digest(session, size=8)
 

@@ -1,4 +1,4 @@
-"""The backup format, which is also the fallback's file: JSON Lines of events and content.
+"""Reads, compacts and loads a file in the backup format, as the fallback keeps one.
 
 The first line is a header. Views, sequences and dedup keys are left out: they follow from the
 journal.
@@ -6,50 +6,27 @@ journal.
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-import msgspec
-from msgspec import Raw, Struct
-
 from mendloop.domain import codec
-from mendloop.domain.codec import NewerFormatError
 from mendloop.store import journal
 from mendloop.store.client import Store
 from mendloop.store.commit import entry_fields
 from mendloop.store.errors import StoreError
+from mendloop.store.lines import (
+    FORMAT_VERSION,
+    ContentLine,
+    EventLine,
+    ExpiryLine,
+    Header,
+    Line,
+    decode_line,
+    encode_lines,
+    private_opener,
+)
 
-FORMAT_VERSION = 1
 _BATCH = 500
-
-
-class Header(Struct, tag="mendloop_backup", tag_field="kind"):
-    version: int
-    namespace: str
-
-
-class EventLine(Struct, tag="event", tag_field="kind"):
-    entry: str
-    event: Raw
-
-
-class ContentLine(Struct, tag="content", tag_field="kind"):
-    id: str
-    # Milliseconds since 1970. None while the content is pinned.
-    expires_at: int | None
-    body: Raw
-
-
-class ExpiryLine(Struct, tag="expiry", tag_field="kind"):
-    """Pins or releases content that an earlier line holds."""
-
-    id: str
-    expires_at: int | None
-
-
-Line = Header | EventLine | ContentLine | ExpiryLine
-_decoder: msgspec.json.Decoder[Line] = msgspec.json.Decoder(Line)
-encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def expiry(lifetime_ms: int | None) -> int | None:
@@ -63,14 +40,12 @@ def read(path: Path) -> Iterator[Line]:
             if not text.endswith(b"\n"):
                 return
             try:
-                line = _decoder.decode(text)
+                line = decode_line(text, path)
             except ValueError:
                 raise StoreError(
                     f"{path}, line {number}, is damaged. Nothing was changed: mend or remove "
                     "that line, or restore the file from a copy"
                 ) from None
-            if isinstance(line, Header) and line.version > FORMAT_VERSION:
-                raise NewerFormatError(f"{path} has format {line.version}: upgrade mendloop")
             yield line
 
 
@@ -98,16 +73,12 @@ def compact(path: Path, namespace: str, erased: Collection[str] = ()) -> None:
     fresh.replace(path)
 
 
-def private_opener(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-async def load(store: Store, path: Path) -> None:
+async def load(store: Store, lines: Iterable[Line], path: Path) -> None:
     """Imports a compacted file. After a crash half way, it carries on where it stopped."""
     last = await journal.last_entry(store, store.keys.journal)
     resumed = last == journal.START
     pipeline = store.redis.pipeline(transaction=False)
-    for line in read(path):
+    for line in lines:
         if isinstance(line, ContentLine):
             pipeline.set(store.keys.content(line.id), bytes(line.body), pxat=line.expires_at)
         elif isinstance(line, EventLine):

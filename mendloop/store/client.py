@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import NoScriptError
 
 from mendloop.config import HarnessConfig
 from mendloop.domain.ids import session_digest
@@ -20,11 +20,13 @@ from mendloop.store import inbound
 from mendloop.store.commit import Commit, Value
 from mendloop.store.errors import ConflictError, StoreError
 from mendloop.store.keys import Keys
+from mendloop.store.topology import route
 
 # Blocking reads stay well under the socket's time-out.
 BLOCK_MS = 1_000
 _SOCKET_TIMEOUT_S = 5
 _POOL_SIZE = 12
+_UNMARKED = inbound.Mark()
 
 # Recreates what a backup leaves out, once its journal and content have been imported.
 Restore = Callable[["Store"], Awaitable[None]]
@@ -38,6 +40,9 @@ class Store:
 
     # Jobs that are still queued when it closes are lost.
     forgets_jobs = False
+    # At a URL, and so it may be away, or come back with less; and it has replicas.
+    remote = False
+    replicated = False
 
     def __init__(self, config: HarnessConfig, connection: dict[str, Any], name: str) -> None:
         self.config = config
@@ -66,15 +71,20 @@ class Store:
 
     @classmethod
     def at_url(cls, config: HarnessConfig, url: str) -> "Store":
-        parts = urlsplit(url)
-        name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         try:
-            store = cls(config, dict(parse_url(url)), name)
+            found = route(url, Keys(config.namespace).journal)
+            store = cls(config, found.connection, found.name)
+            store.remote, store.replicated = True, found.replicated
             # Connects to nothing, and finds an unknown option now rather than at the first turn.
             store.pool.connection_class(**store.pool.connection_kwargs)
         except (TypeError, ValueError) as error:
             raise StoreError(f"redis_url: {error}") from None
         return store
+
+    @property
+    def archive_folder(self) -> Path | None:
+        """Where old parts of the journal go. With none, they stay in the store."""
+        return self.config.archive_dir and self.config.archive_dir / self.config.namespace
 
     async def ready(self) -> None:
         """Opens the store on first use. Raises `StoreError`, and tries again when next called."""
@@ -107,19 +117,40 @@ class Store:
             raise ConflictError
         self.commits += 1
 
-    async def publish(self, entries: Sequence[inbound.Entry]) -> list[inbound.Receipt]:
+    async def publish(
+        self, entries: Sequence[inbound.Entry], mark: inbound.Mark = _UNMARKED
+    ) -> list[inbound.Receipt]:
         await self.ready()
-        await self._put_content({e.event.id: e.content for e in entries if e.content is not None})
-        call = inbound.script_call(self.keys, entries, self.content_ttl_ms)
-        return inbound.receipts(await self._publish(*call))
+        bodies = {e.event.id: e.content for e in entries if e.content is not None}
+        keys, arguments = inbound.script_call(self.keys, entries, self.content_ttl_ms, mark)
+        while True:
+            # On one connection, so that no failover comes between a trace and its turn.
+            pipeline = self.redis.pipeline(transaction=False)
+            # Outside the script, whose keys a producer would also have to be allowed to read.
+            for content_id, body in bodies.items():
+                pipeline.set(self.keys.content(content_id), body, nx=True, px=self.content_ttl_ms)
+            pipeline.evalsha(self._publish.sha, len(keys), *keys, *arguments)
+            # redis-py would quote the command, and so the trace, in the error.
+            *stored, reply = await pipeline.execute(raise_on_error=False)
+            self._stored(
+                {i: bodies[i] for i, new in zip(bodies, stored, strict=True) if new is True}
+            )
+            if isinstance(reply, NoScriptError):
+                await self.redis.script_load(self._publish.script)
+            elif errors := [answer for answer in (*stored, reply) if isinstance(answer, Exception)]:
+                raise errors[0]
+            else:
+                return inbound.receipts(reply, mark)
 
-    async def _put_content(self, bodies: dict[str, bytes]) -> list[str]:
-        """Returns the ids that were new."""
-        # Outside the script, whose keys a producer would also have to be allowed to read.
+    def _stored(self, bodies: dict[str, bytes]) -> None:
+        """Told of the content that was new."""
+
+    async def replicate(self, producer: str) -> bool:
+        """Whether a replica has all that this producer has written. It waits up to a second."""
+        # WAIT covers what its own connection wrote, and the replication stream is in order.
         pipeline = self.redis.pipeline(transaction=False)
-        for content_id, body in bodies.items():
-            pipeline.set(self.keys.content(content_id), body, nx=True, px=self.content_ttl_ms)
-        return [i for i, new in zip(bodies, await pipeline.execute(), strict=True) if new]
+        pipeline.expire(self.keys.batches(producer), 7_200)
+        return bool((await pipeline.execute_command("WAIT", 1, 1_000).execute())[-1])
 
     async def content(self, content_ids: Sequence[str]) -> list[bytes | None]:
         """None for content that has expired or been erased."""
@@ -127,14 +158,17 @@ class Store:
         keys = [self.keys.content(content_id) for content_id in content_ids]
         return list(await self.redis.mget(keys)) if keys else []
 
-    async def erase(self, session: str) -> list[str]:
-        """Deletes all of a session's content, pinned or not, and returns the ids."""
+    async def erase(self, session: str, also: Sequence[str] = ()) -> list[str]:
+        """Deletes all of a session's content, pinned or not, and `also`. Returns the ids."""
         await self.ready()
-        erased = []
-        async for keys in self.scan(self.keys.content(f"*-{session_digest(session)}-")):
+        erased = [i for i in also if await self.redis.unlink(self.keys.content(i))]
+        async for keys in self.content_keys(session):
             await self.redis.unlink(*keys)
             erased += [key.removeprefix(self.keys.content("")) for key in keys]
         return erased
+
+    def content_keys(self, session: str) -> AsyncIterator[list[str]]:
+        return self.scan(self.keys.content(f"*-{session_digest(session)}-"))
 
     async def scan(self, prefix: str) -> AsyncIterator[list[str]]:
         """The keys that start with a pattern, in batches."""

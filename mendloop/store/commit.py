@@ -83,6 +83,12 @@ class Commit:
     def add_entry(self, stream: str, fields: Mapping[str, Value]) -> None:
         self._writes.append(("XADD", stream, ("*", *chain.from_iterable(fields.items()))))
 
+    def remove_entry(self, stream: str, entry: str) -> None:
+        self._writes.append(("XDEL", stream, (entry,)))
+
+    def trim(self, stream: str, first_kept: str) -> None:
+        self._writes.append(("XTRIM", stream, ("MINID", first_kept)))
+
     def wake(self, topic: str) -> None:
         self._topics[topic] = None
 

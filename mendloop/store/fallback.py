@@ -11,7 +11,7 @@ from fakeredis.aioredis import FakeAsyncRedisConnection
 from msgspec import Raw
 
 from mendloop.config import HarnessConfig
-from mendloop.store import backup, journal
+from mendloop.store import backup, journal, lines
 from mendloop.store.client import Restore, Store
 from mendloop.store.commit import Commit
 from mendloop.store.errors import StoreError
@@ -66,7 +66,7 @@ class FallbackStore(Store):
             )
         try:
             backup.compact(workspace.file, self.config.namespace)
-            await backup.load(self, workspace.file)
+            await backup.load(self, backup.read(workspace.file), workspace.file)
             self._mirrored = await journal.last_entry(self, self.keys.journal)
             await self._restore(self)
         except BaseException:
@@ -95,20 +95,22 @@ class FallbackStore(Store):
             if (call := commit.script_call()) is None:
                 return
             await self._run_commit(call)
-            self._note([backup.ContentLine(i, None, Raw(b)) for i, b in commit.content.items()])
+            self._note([lines.ContentLine(i, None, Raw(b)) for i, b in commit.content.items()])
             self._note(
-                [backup.ExpiryLine(i, backup.expiry(ms)) for i, ms in commit.lifetimes.items()]
+                [lines.ExpiryLine(i, backup.expiry(ms)) for i, ms in commit.lifetimes.items()]
             )
             await self._mirror_journal()
 
-    async def _put_content(self, bodies: dict[str, bytes]) -> list[str]:
-        new = await super()._put_content(bodies)
-        expires_at = backup.expiry(self.content_ttl_ms)
-        self._note([backup.ContentLine(i, expires_at, Raw(bodies[i])) for i in new])
-        return new
+    @property
+    def archive_folder(self) -> None:
+        """Its file holds the whole journal."""
 
-    async def erase(self, session: str) -> list[str]:
-        erased = await super().erase(session)
+    def _stored(self, bodies: dict[str, bytes]) -> None:
+        expires_at = backup.expiry(self.content_ttl_ms)
+        self._note([lines.ContentLine(i, expires_at, Raw(body)) for i, body in bodies.items()])
+
+    async def erase(self, session: str, also: Sequence[str] = ()) -> list[str]:
+        erased = await super().erase(session, also)
         await self.sync()
         backup.compact(self._workspace.file, self.config.namespace, set(erased))
         return erased
@@ -120,15 +122,15 @@ class FallbackStore(Store):
 
     async def _mirror_journal(self) -> None:
         async for page in journal.pages(self, self._mirrored):
-            self._note([backup.EventLine(entry, Raw(body)) for entry, body in page])
+            self._note([lines.EventLine(entry, Raw(body)) for entry, body in page])
             self._mirrored = page[-1][0]
         self._write()
 
-    def _note(self, lines: Sequence[backup.Line]) -> None:
-        self._unwritten += backup.encode_lines(lines)
+    def _note(self, noted: Sequence[lines.Line]) -> None:
+        self._unwritten += lines.encode_lines(noted)
 
     def _write(self) -> None:
         """If the disk is full, what is left stays in hand, and `sync` reports it."""
-        with open(self._workspace.file, "ab", buffering=0, opener=backup.private_opener) as file:
+        with open(self._workspace.file, "ab", buffering=0, opener=lines.private_opener) as file:
             while self._unwritten:
                 self._unwritten = self._unwritten[file.write(self._unwritten) :]

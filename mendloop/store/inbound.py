@@ -6,12 +6,16 @@ from typing import Any
 
 from mendloop.domain import codec
 from mendloop.domain.events import (
+    Event,
     Inbound,
     MishapsCounted,
     OutcomeReported,
+    OutcomeScored,
+    Result,
     RulesRead,
     SessionEnded,
     TurnEnded,
+    TurnScored,
 )
 from mendloop.store.commit import Value
 from mendloop.store.keys import Keys
@@ -35,6 +39,8 @@ class Entry:
     event: Inbound
     # Stored under the event's id.
     content: bytes | None = None
+    # In place of the event's id, to publish it a second time on purpose.
+    dedup: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,19 +49,61 @@ class Receipt:
     duplicate: bool
 
 
-def script_call(keys: Keys, entries: Sequence[Entry], ttl_ms: int) -> tuple[list[str], list[Value]]:
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """Numbers a producer's batch, and names the one that must be in the store before it."""
+
+    producer: str = "none"
+    after: int = 0
+    number: int = 0
+
+
+class LostBatchesError(Exception):
+    """The store has forgotten batches that it had taken, as in a failover. Nothing was written."""
+
+    def __init__(self, arrived: int) -> None:
+        self.arrived = arrived
+
+
+def script_call(
+    keys: Keys, entries: Sequence[Entry], ttl_ms: int, mark: Mark
+) -> tuple[list[str], list[Value]]:
     """The KEYS and ARGV of `publish.lua`."""
-    names = [keys.stream("evaluator")]
-    arguments: list[Value] = [ttl_ms, _ORDER_KEPT]
-    for event in (entry.event for entry in entries):
-        names += (keys.sequence(event.session), keys.order(event.session), keys.seen(event.id))
-        role, body = _ROLES[type(event)], codec.encode(event)
-        arguments += (role, event.id, event.type_name(), event.session, body)
+    names = [keys.stream("evaluator"), keys.batches(mark.producer)]
+    arguments: list[Value] = [ttl_ms, _ORDER_KEPT, mark.after, mark.number]
+    for entry in entries:
+        event, session = entry.event, entry.event.session
+        names += (keys.sequence(session), keys.order(session), keys.seen(entry.dedup or event.id))
+        arguments += (
+            _ROLES[type(event)],
+            event.id,
+            event.type_name(),
+            session,
+            codec.encode(event),
+        )
     return names, arguments
 
 
-def receipts(reply: Sequence[Any]) -> list[Receipt]:
-    return [Receipt(abs(int(position)), int(position) < 0) for position in reply]
+def receipts(reply: Sequence[Any], mark: Mark) -> list[Receipt]:
+    arrived, *positions = map(int, reply)
+    if arrived < mark.after:
+        raise LostBatchesError(arrived)
+    return [Receipt(abs(position), position < 0) for position in positions]
+
+
+def as_published(event: Event) -> Inbound | None:
+    """What the agent had said, from any form that it takes on the way to the journal."""
+    if isinstance(event, Inbound):
+        return event
+    if not isinstance(event, Result) or not event.cause:
+        return None
+    place: dict[str, Any] = {"id": event.cause, "time": event.time, "session": event.session}
+    if isinstance(event, TurnScored):
+        fields = ("labels", "scores", "unscored", "turn_index", "replay")
+        return TurnEnded(**place, **{name: getattr(event, name) for name in fields})
+    if isinstance(event, OutcomeScored):
+        return OutcomeReported(**place, outcome=event.outcome, replay=event.replay)
+    return SessionEnded(**place)
 
 
 def is_end(event_id: str) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from redis.exceptions import ResponseError
 
-from mendloop.store import journal
 from mendloop.store.client import Store
 from mendloop.store.commit import Lease
 from mendloop.store.keys import Stage
@@ -20,18 +19,6 @@ class Delivery:
     fields: Mapping[bytes, bytes]
     # How often the entry has been handed to a worker.
     count: int = 1
-
-
-async def is_past(store: Store, stage: Stage, entry: str) -> bool:
-    """Whether a stage has finished every job up to an entry."""
-    if entry == journal.START:
-        return True
-    stream = store.keys.stream(stage)
-    for group in await store.redis.xinfo_groups(stream):
-        delivered = journal.entry_order(group["last-delivered-id"].decode())
-        if group["name"].decode() == stage and delivered >= journal.entry_order(entry):
-            return not await store.redis.xpending_range(stream, stage, "-", entry, 1)
-    return False
 
 
 class Queue:

@@ -1,26 +1,93 @@
-"""Reading the journal. Only a commit, or the import of a backup, appends to it."""
+"""Reads the journal, from the archive and then Redis, and moves its start to the archive."""
 
+import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from datetime import datetime
 
+import msgspec
+
+from mendloop.domain import codec
+from mendloop.store import segments
 from mendloop.store.client import Store
+from mendloop.store.commit import Commit
+from mendloop.store.errors import ConflictError
+from mendloop.store.segments import Page, Segment
 
 START = "0-0"
 _PAGE = 1_000
-
-# An entry's id, and its event as JSON.
-Page = list[tuple[str, bytes]]
+_SEGMENT_EVENTS = 20_000
+_ARCHIVED = "archived"
 
 
 async def pages(store: Store, after: str = START, until: str = "+") -> AsyncIterator[Page]:
     await store.ready()
-    while after != until:
-        entries = await store.redis.xrange(store.keys.journal, f"({after}", until, count=_PAGE)
+    while until == "+" or entry_order(after) < entry_order(until):
+        # Together, or a trim in between would leave a gap.
+        pipeline = store.redis.pipeline().hget(store.keys.meta, _ARCHIVED)
+        archived, entries = await pipeline.xrange(
+            store.keys.journal, f"({after}", until, _PAGE
+        ).execute()
+        if archived and entry_order(after) < entry_order(archived.decode()):
+            async for page in _archived_pages(store, after, until, archived.decode()):
+                yield page
+            after = archived.decode()
+            continue
         if entries:
             page = [(entry.decode(), fields.get(b"body", b"")) for entry, fields in entries]
             after = page[-1][0]
             yield page
         if len(entries) < _PAGE:
             return
+
+
+async def _archived_pages(store: Store, after: str, until: str, end: str) -> AsyncIterator[Page]:
+    low, high = (
+        entry_order(after),
+        min(entry_order(end), entry_order(end if until == "+" else until)),
+    )
+    for segment in await archived_segments(store):
+        if entry_order(segment.last) > low:
+            for page in segments.read(store.archive_folder, segment, _PAGE):
+                if wanted := [pair for pair in page if low < entry_order(pair[0]) <= high]:
+                    yield wanted
+        if entry_order(segment.last) >= high:
+            return
+
+
+async def archived_segments(store: Store) -> list[Segment]:
+    listed = [
+        msgspec.json.decode(v, type=Segment) for v in await store.redis.hvals(store.keys.archive)
+    ]
+    return sorted(listed, key=lambda segment: entry_order(segment.last))
+
+
+async def length(store: Store) -> int:
+    archived = sum(segment.events for segment in await archived_segments(store))
+    return archived + int(await store.redis.xlen(store.keys.journal))
+
+
+async def archive_oldest(store: Store) -> bool:
+    """Moves one segment out, if the journal is over its limit. Returns whether it did."""
+    keys, folder, limit = store.keys, store.archive_folder, store.config.journal_max_events
+    if folder is None or await store.redis.xlen(keys.journal) <= limit:
+        return False
+    before = await store.redis.hget(keys.meta, _ARCHIVED)
+    taken: list[Page] = []
+    wanted = min(limit // 4, _SEGMENT_EVENTS)
+    async for page in pages(store, before.decode() if before else START):
+        taken.append(page[:wanted])
+        if (wanted := wanted - len(page)) <= 0:
+            break
+    segment = await asyncio.to_thread(segments.write, folder, store.config.namespace, taken)
+    commit = Commit(keys)
+    commit.expect(keys.meta, _ARCHIVED, before)
+    commit.set(keys.meta, _ARCHIVED, segment.last)
+    commit.set(keys.archive, segment.last, codec.encode(segment))
+    commit.trim(keys.journal, following(segment.last))
+    with suppress(ConflictError):
+        await store.commit(commit)
+    return True
 
 
 async def last_entry(store: Store, stream: str) -> str:
@@ -31,3 +98,13 @@ async def last_entry(store: Store, stream: str) -> str:
 def entry_order(entry: str) -> tuple[int, int]:
     milliseconds, _, number = entry.partition("-")
     return int(milliseconds), int(number)
+
+
+def following(entry: str) -> str:
+    milliseconds, number = entry_order(entry)
+    return f"{milliseconds}-{number + 1}"
+
+
+def entry_at(time: datetime) -> str:
+    """The last id that an entry made by then could have."""
+    return f"{max(int(time.timestamp() * 1000), 0)}-{2**32}"

@@ -23,19 +23,29 @@ class Keys:
         self.journal = self.prefix + "journal"
         self.dead_letters = self.prefix + "dead-letters"
         self.wakeups = self.prefix + "wakeups"
-        # A hash: the generation of views in use, and the one being built.
+        # A hash: the generation of views in use, the one being built, and the last archived entry.
         self.meta = self.prefix + "meta"
         # Exists for the moment in which a rebuild switches generations.
         self.fence = self.prefix + "fence"
         # Tokens set aside for the model calls in flight, by the time at which each lapses.
         self.reservations = self.prefix + "reservations"
+        # A hash: each live worker's stages and settings.
+        self.workers = self.prefix + "workers"
+        # A hash: the journal's archived segments, by their last entry.
+        self.archive = self.prefix + "archive"
+        # The alerts that the webhook has taken.
+        self.notified = self.prefix + "notified"
         self.views = self.prefix + "view:"
 
     def stream(self, stage: Stage) -> str:
         return self.prefix + STREAMS[stage]
 
-    def alive(self, stage: Stage) -> str:
+    def alive(self, stage: str) -> str:
         return f"{self.prefix}alive:{stage}"
+
+    def turn_at(self, chore: str) -> str:
+        """Exists while one worker does what the others need not."""
+        return f"{self.prefix}chore:{chore}"
 
     def once(self, writer: str) -> str:
         """A hash that tells a writer with no job to acknowledge whether its commit was made."""
@@ -48,7 +58,7 @@ class Keys:
         """A hash: how far the gate has come, and the results that arrived ahead of their turn."""
         return f"{self.prefix}marker:{session_digest(session)}"
 
-    # Producers write these four, the inbound stream, and nothing else.
+    # Producers write these five, the inbound stream, and nothing else.
 
     def sequence(self, session: str) -> str:
         return f"{self.prefix}sequence:{session_digest(session)}"
@@ -59,6 +69,10 @@ class Keys:
 
     def seen(self, event_id: str) -> str:
         return f"{self.prefix}seen:{event_id}"
+
+    def batches(self, producer: str) -> str:
+        """The number of a producer's last batch, by which it notices that writes were lost."""
+        return f"{self.prefix}batches:{producer}"
 
     def content(self, content_id: str) -> str:
         return f"{self.prefix}content:{content_id}"

@@ -1,6 +1,6 @@
 """A session's marker: the position of the last of its entries that the gate has dealt with."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from mendloop.domain.ids import session_digest
@@ -44,3 +44,14 @@ async def progress_of(store: Store, sessions: Sequence[str]) -> list[Progress]:
 
 async def passed(store: Store, session: str) -> int:
     return int(await store.redis.hget(store.keys.marker(session), PASSED) or 0)
+
+
+async def parked(store: Store) -> AsyncIterator[bytes]:
+    """Every session's parked results."""
+    async for keys in store.scan(store.keys.marker("").rpartition(":")[0] + ":"):
+        pipeline = store.redis.pipeline(transaction=False)
+        for key in keys:
+            pipeline.hgetall(key)
+        for fields in await pipeline.execute():
+            for name in fields.keys() - {PASSED.encode(), EPOCH.encode()}:
+                yield fields[name]

@@ -1,6 +1,10 @@
-"""Which stages have had a live worker lately."""
+"""Which workers are alive, and which stages have had one lately."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mendloop.store.client import Store
 from mendloop.store.keys import STREAMS, Stage
@@ -8,11 +12,45 @@ from mendloop.store.keys import STREAMS, Stage
 SILENCE_S = 10
 
 
-async def announce(store: Store, stages: Iterable[Stage], worker: str) -> None:
+class Heartbeat(Struct, frozen=True):
+    name: str
+    stages: tuple[str, ...]
+    version: str
+    # Those on which the workers must agree.
+    settings: dict[str, str]
+    # By the store's clock, in seconds since 1970.
+    time: int = 0
+
+
+async def announce(store: Store, beat: Heartbeat) -> None:
+    seconds, _ = await store.redis.time()
     pipeline = store.redis.pipeline(transaction=False)
-    for stage in stages:
-        pipeline.set(store.keys.alive(stage), worker, ex=SILENCE_S)
+    for stage in beat.stages:
+        pipeline.set(store.keys.alive(stage), beat.name, ex=SILENCE_S)
+    pipeline.hset(store.keys.workers, beat.name, msgspec.json.encode(replace(beat, time=seconds)))
     await pipeline.execute()
+
+
+async def leave(store: Store, names: Collection[str]) -> None:
+    if names:
+        await store.redis.hdel(store.keys.workers, *names)
+
+
+async def roll(store: Store) -> tuple[list[Heartbeat], list[Heartbeat]]:
+    """The live workers, and those that have fallen silent."""
+    (seconds, _), bodies = await store.redis.time(), await store.redis.hvals(store.keys.workers)
+    beats = sorted(
+        (msgspec.json.decode(body, type=Heartbeat) for body in bodies), key=lambda b: b.name
+    )
+    live = [beat for beat in beats if seconds - beat.time <= SILENCE_S]
+    return live, [beat for beat in beats if beat not in live]
+
+
+async def take_turn(store: Store, chore: str, seconds: float) -> bool:
+    """True for one worker in each period. It saves work, and nothing may depend on it."""
+    return bool(
+        await store.redis.set(store.keys.turn_at(chore), 1, nx=True, px=int(seconds * 1000))
+    )
 
 
 async def silent_stages(store: Store) -> set[Stage]:

@@ -5,6 +5,7 @@ import os
 import stat
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,6 +43,25 @@ class PrivateStore(Store):
         self._restore = restore
         self._use = FileLock(self._folder / "users.lock")
         self._watch: asyncio.Task[None] | None = None
+
+    @property
+    def archive_folder(self) -> Path:
+        return super().archive_folder or self._folder / "archive" / self.config.namespace
+
+    async def erase(self, session: str, also: Sequence[str] = ()) -> list[str]:
+        erased = await super().erase(session, also)
+        # Until it is rewritten, the append-only file still holds the text.
+        await self._await_rewrite()
+        await self.redis.bgrewriteaof()
+        await self._await_rewrite()
+        return erased
+
+    async def _await_rewrite(self) -> None:
+        while True:
+            state = await self.redis.info("persistence")
+            if not (state["aof_rewrite_in_progress"] or state["aof_rewrite_scheduled"]):
+                return
+            await asyncio.sleep(0.02)
 
     async def _start(self) -> None:
         self._workspace.create(self._folder)
@@ -134,7 +154,7 @@ class PrivateStore(Store):
                     "the file will be imported"
                 )
             backup.compact(file, self.config.namespace)
-            await backup.load(self, file)
+            await backup.load(self, backup.read(file), file)
             await self._restore(self)
             # A copy left behind would keep customers' text past its expiry or erasure.
             file.unlink()

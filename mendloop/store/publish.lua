@@ -1,26 +1,37 @@
 -- Publishes inbound entries: drops those seen before, and gives each of the rest its place in
 -- its session's order.
 --
--- KEYS: the inbound stream; then for each entry its sequence, order and seen keys.
--- ARGV: the keys' lifetime in ms, and how much order to keep; then for each entry its role
--- ('turn', 'read', 'outcome' or 'end'), id, type, session and body.
--- Returns each entry's position, negated if it had been published before.
+-- KEYS: the inbound stream and the producer's batches key; then for each entry its sequence,
+-- order and seen keys.
+-- ARGV: the keys' lifetime in ms, how much order to keep, the batch that must have arrived before
+-- this one, and this one's number (0 for either is none); then for each entry its role ('turn',
+-- 'read', 'outcome' or 'end'), id, type, session and body.
+-- Returns the last batch that had arrived. If that will do, each entry's position follows, negated
+-- if it had been published before.
 
 local function whole(number)
   return string.format('%.0f', number)
 end
 
+local arrived = redis.call('GET', KEYS[2]) or '0'
+if tonumber(arrived) < tonumber(ARGV[3]) then
+  return {arrived}
+end
+if ARGV[4] ~= '0' then
+  redis.call('SET', KEYS[2], ARGV[4], 'EX', 7200)
+end
+
 local clock = redis.call('TIME')
 local now = tonumber(clock[1]) * 1000000 + tonumber(clock[2])
 local ttl, kept = ARGV[1], tonumber(ARGV[2])
-local positions = {}
+local positions = {arrived}
 
-for entry = 0, (#KEYS - 1) / 3 - 1 do
-  local sequence, order, seen = unpack(KEYS, 2 + entry * 3, 4 + entry * 3)
-  local role, id, kind, session, body = unpack(ARGV, 3 + entry * 5, 7 + entry * 5)
+for entry = 0, (#KEYS - 2) / 3 - 1 do
+  local sequence, order, seen = unpack(KEYS, 3 + entry * 3, 5 + entry * 3)
+  local role, id, kind, session, body = unpack(ARGV, 5 + entry * 5, 9 + entry * 5)
   local earlier = redis.call('GET', seen)
   if earlier then
-    positions[entry + 1] = '-' .. earlier
+    positions[entry + 2] = '-' .. earlier
   else
     local state = redis.call('HMGET', sequence, 'epoch', 'seq', 'state')
     local epoch, seq = tonumber(state[1]) or 0, tonumber(state[2]) or 0
@@ -46,7 +57,7 @@ for entry = 0, (#KEYS - 1) / 3 - 1 do
       end
       redis.call('PEXPIRE', order, ttl)
     end
-    positions[entry + 1] = position
+    positions[entry + 2] = position
   end
 end
 return positions

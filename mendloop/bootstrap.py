@@ -96,7 +96,7 @@ class Parts:
         parts = cls(config, code, create=create)
         try:
             parts._hire(roles, code)
-            background.run_sync(parts._start(open_now))
+            background.run_sync(parts._start(open_now, create))
         except BaseException:
             background.run_sync(parts.store.close())
             raise
@@ -119,7 +119,7 @@ class Parts:
             hired = hire(
                 self.views, self.config, roles, code.metrics, self.context.platform, runner
             )
-            self.workers = Runtime(self.views, hired, self.config.lease_s)
+            self.workers = Runtime(self.views, *hired, self.config)
             self._scores_turns = "evaluator" in roles
 
     async def settle_validation(self, timeout: float) -> bool:
@@ -133,11 +133,13 @@ class Parts:
                 await self.store.sync()
         return flushed
 
-    async def _start(self, open_now: bool) -> None:
+    async def _start(self, open_now: bool, resume: bool) -> None:
         if open_now:
             await self.store.ready()
         if self.workers:
             self.workers.start()
+        if resume:
+            self.producer.publisher.resume()
         self._warming = asyncio.create_task(self._warm_up())
 
     async def _warm_up(self) -> None:

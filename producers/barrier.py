@@ -58,6 +58,10 @@ class Barrier:
         unsent = self._publisher.unsent(session)
         await self._publisher.sent(unsent)
         progress = await markers.progress(self._store, session)
+        if progress.published < self._publisher.recent.get(session, 0):
+            # A failover has lost some of it.
+            await self._publisher.courier.verify()
+            progress = await markers.progress(self._store, session)
         # A turn that was still in this process at the call was waited for, however fast it went.
         start = min([progress.passed, *(item.position - 1 for item in unsent if item.position)])
 

@@ -59,7 +59,7 @@ class Producer:
         self._threads = Threads()
         self._hook_slots = asyncio.Semaphore(_HOOK_CONCURRENCY)
         self._config = config
-        self.publisher = Publisher(store, config.max_queued_bytes)
+        self.publisher = Publisher(store)
         self._verification = verifier and Verification(verifier, config.verifier_timeout_s)
         replica = config.replica or f"{socket.gethostname()}:{os.getpid()}"
         self._labels = {"replica": replica, **config.labels}
@@ -80,7 +80,7 @@ class Producer:
             question = _question(capture, payload) if self._verification else None
             if question or self._redaction.hook:
                 item.prepare = partial(self._prepare, item, capture, question)
-            self.publisher.submit(item)
+            self._submit(item)
             if not self._warned_of_fields and (unknown := payload.keys() - KNOWN_FIELDS):
                 self._warned_of_fields = True
                 log.warning("a turn has fields that mean nothing here", fields=list(unknown)[:10])
@@ -144,12 +144,15 @@ class Producer:
         with self._mishaps_lock:
             first = not self._mishaps
             self._mishaps[mishap] += 1
-        if first and not self.publisher.submit(Item(self._own_session, 0, build, counted=False)):
-            with self._mishaps_lock:
-                self._mishaps.clear()
+        if first:
+            self.publisher.submit(Item(self._own_session, 0, build, counted=False))
 
     def _say(self, event: Inbound) -> None:
-        self.publisher.submit(Item(event.session, 0, partial(Entry, event)))
+        self._submit(Item(event.session, 0, partial(Entry, event)))
+
+    def _submit(self, item: Item) -> None:
+        if not self.publisher.submit(item):
+            self._report("events_shed")
 
     async def _prepare(self, item: Item, capture: Capture, question: Question | None) -> None:
         """Runs the user's code, which must hold up neither the loop nor another session."""

@@ -7,9 +7,14 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
+from mendloop.domain.events import MishapsCounted
+from mendloop.domain.ids import digest
 from mendloop.logs import describe, get_logger
 from mendloop.producers import background
+from mendloop.producers.courier import Courier
+from mendloop.producers.spool import Spool
 from mendloop.store.client import Store
 from mendloop.store.errors import StoreError
 from mendloop.store.inbound import Entry, Receipt
@@ -17,6 +22,7 @@ from mendloop.store.inbound import Entry, Receipt
 log = get_logger(__name__)
 
 _BATCH_ENTRIES = 100
+_RECENT_SESSIONS = 200
 _BATCH_BYTES = 4 * 2**20
 # What an entry costs in memory besides its JSON.
 _OVERHEAD_BYTES = 1_000
@@ -34,9 +40,11 @@ class Stats:
     duplicates: int = 0
     # Refused, in whole or in part.
     malformed: int = 0
-    # Lost to a full queue, or to closing before the store could be reached.
+    # Shed, because neither memory nor the spool had room.
     dropped: int = 0
+    # Waiting in memory, and on disk.
     queued: int = 0
+    spooled: int = 0
     # These saw every candidate, and were evidence for none.
     reads_without_session: int = 0
 
@@ -49,7 +57,7 @@ class Item:
     build: Callable[[], Entry]
     prepare: Callable[[], Awaitable[None]] | None = None
     entry: Entry | None = None
-    # False for our own reports, which `Stats` leaves out.
+    # False for our own reports, which `Stats` leaves out and the limit lets in.
     counted: bool = True
     done: bool = False
     # Its place in the session, once it has been published as new.
@@ -59,9 +67,15 @@ class Item:
 class Publisher:
     """`submit`, `count` and `stats` are for any thread. The rest runs on the background loop."""
 
-    def __init__(self, store: Store, max_bytes: int) -> None:
+    def __init__(self, store: Store) -> None:
+        config = store.config
         self._store = store
-        self._max_bytes = max_bytes
+        self._max_bytes = config.max_queued_bytes
+        self.courier = Courier(store)
+        folder = config.harness_root / "spool" / f"{config.namespace}-{digest(store.name, size=6)}"
+        self._spool = Spool(folder, config.namespace, config.max_spool_bytes if store.remote else 0)
+        # The head of the outbox is on its way, so nothing may be spooled ahead of it.
+        self._sending_outbox = False
         self._loop = background.loop()
         self._lock = threading.RLock()
         self._counts: Counter[str] = Counter()
@@ -77,15 +91,21 @@ class Publisher:
         self._hurry = asyncio.Event()
         self._outage: tuple[float, str] | None = None
         self._closed = False
-        # The sessions that published last, for closing to wait on.
-        self.recent: dict[str, None] = {}
+        # The sessions that published last, with their positions.
+        self.recent: dict[str, int] = {}
+
+    def resume(self) -> None:
+        """Sends what earlier processes spooled, ahead of anything new."""
+        self._spool.adopt()
+        self._start_sending()
 
     def submit(self, item: Item) -> bool:
         """Returns whether there was room."""
         item.size += _OVERHEAD_BYTES
         with self._lock:
             # One item always fits, since it will be cut to size before it is sent.
-            refused = self._closed or (self._bytes and self._bytes + item.size > self._max_bytes)
+            full = self._bytes and self._bytes + item.size > self._max_bytes
+            refused = self._closed or (full and item.counted)
             if not refused:
                 self._bytes += item.size
                 self._counts["queued"] += item.counted
@@ -109,7 +129,7 @@ class Publisher:
     @property
     def stats(self) -> Stats:
         with self._lock:
-            return Stats(**self._counts)
+            return Stats(**self._counts, spooled=self._spool.entries)
 
     @property
     def half_full(self) -> bool:
@@ -124,15 +144,26 @@ class Publisher:
 
     async def sent(self, items: list[Item]) -> None:
         """Waits until the items are in the store. Raises `StoreError` in a lasting outage."""
-        for item in items:
-            while not item.done:
-                if self._outage and time.monotonic() - self._outage[0] > _OUTAGE_PATIENCE_S:
-                    self._hurry.set()
-                await self._attempted.wait()
-                if self._closed and not item.done:
-                    raise StoreError("the harness is closed")
-                if self._outage and time.monotonic() - self._outage[0] > _OUTAGE_PATIENCE_S:
-                    raise StoreError(self._outage[1])
+        waiting = list(items)
+        while self._spool or any(not item.done for item in reversed(waiting)):
+            while waiting and waiting[-1].done:
+                waiting.pop()
+            if self._lasting_outage():
+                self._hurry.set()
+            if self._closed:
+                raise StoreError("the harness is closed")
+            attempted = self._attempted
+            with suppress(TimeoutError):
+                # An attempt on a server that has hung takes longer than anyone should wait.
+                await asyncio.wait_for(
+                    attempted.wait(), _OUTAGE_PATIENCE_S if self._outage else None
+                )
+            if cause := self._lasting_outage():
+                raise StoreError(cause)
+
+    def _lasting_outage(self) -> str | None:
+        lasting = self._outage and time.monotonic() - self._outage[0] > _OUTAGE_PATIENCE_S
+        return self._outage[1] if self._outage and lasting else None
 
     def _admit(self) -> None:
         with self._lock:
@@ -145,6 +176,7 @@ class Publisher:
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
             self._release(item.session)
+        self._spill()
 
     async def _prepare(self, item: Item, prepare: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -159,21 +191,27 @@ class Publisher:
             self._outbox.append(held.popleft())
         if not held:
             del self._held[session]
-        if self._outbox and not self._closed and (self._sender is None or self._sender.done()):
+        self._start_sending()
+
+    def _start_sending(self) -> None:
+        idle = self._sender is None or self._sender.done()
+        if idle and (self._outbox or self._spool) and not self._closed:
             self._sender = self._loop.create_task(self._send_all())
 
     async def _send_all(self) -> None:
         backoff = 0.05
-        while self._outbox:
+        while self._outbox or self._spool:
             try:
-                await self._send_batch()
+                await self._send_batch(min(await self.courier.room(), _BATCH_ENTRIES))
             except Exception as error:
-                cause = f"cannot publish to {self._store.name}: {describe(error)}"
+                why = str(error) if isinstance(error, StoreError) else describe(error)
+                cause = f"cannot publish to {self._store.name}: {why}"
                 if self._outage is None:
-                    log.warning("the store is unavailable, so turns wait in memory", cause=cause)
+                    log.warning("the store is unavailable, so events wait here", cause=cause)
                 self._outage = (self._outage[0] if self._outage else time.monotonic(), cause)
             else:
                 self._outage, backoff = None, 0.05
+            self._spill()
             self._announce()
             if self._outage:
                 self._hurry.clear()
@@ -181,43 +219,69 @@ class Publisher:
                     await asyncio.wait_for(self._hurry.wait(), backoff)
                 backoff = min(backoff * 2, _LONGEST_BACKOFF_S)
 
-    async def _send_batch(self) -> None:
+    async def _send_batch(self, count: int) -> None:
+        if self._spool:
+            entries = self._spool.peek(count, _BATCH_BYTES)
+            self._note(entries, await self.courier.send(entries))
+            self._spool.pop()
+            return
+        batch = self._built(count)
+        entries = [item.entry for item in batch if item.entry]
+        self._sending_outbox = True
+        try:
+            receipts = await self.courier.send(entries)
+        finally:
+            self._sending_outbox = False
+        self._note(entries, receipts)
+        for item, receipt in zip((item for item in batch if item.entry), receipts, strict=True):
+            item.position = None if receipt.duplicate else receipt.position
+        self._finish(len(batch))
+
+    def _built(self, count: int) -> list[Item]:
+        """The head of the outbox. An item that cannot be built has no entry."""
         batch: list[Item] = []
         size = 0
-        for item in self._outbox:
-            if len(batch) == _BATCH_ENTRIES or size > _BATCH_BYTES:
+        for item in islice(self._outbox, count):
+            if size > _BATCH_BYTES:
                 break
-            batch.append(item)
-            size += item.size
-        for item in batch:
             try:
                 item.entry = item.entry or item.build()
             except Exception as error:
                 self.count("malformed", "refused an event", error=describe(error))
-        entries = [item.entry for item in batch if item.entry]
-        receipts = iter(await self._store.publish(entries))
-        for item in batch:
-            receipt = next(receipts) if item.entry else None
-            if receipt and not receipt.duplicate:
-                item.position = receipt.position
-            self._finish(item, receipt)
+            batch.append(item)
+            size += item.size
+        return batch
 
-    def _finish(self, item: Item, receipt: Receipt | None) -> None:
-        self._outbox.popleft()
-        unsent = self._unsent[item.session]
-        unsent.popleft()
-        if not unsent:
-            del self._unsent[item.session]
-        item.done, item.entry = True, None
-        self.recent.pop(item.session, None)
-        self.recent[item.session] = None
-        if len(self.recent) > 2 * _BATCH_ENTRIES:
-            del self.recent[next(iter(self.recent))]
-        with self._lock:
-            self._bytes -= item.size
-            self._counts["queued"] -= item.counted
-            if receipt and item.counted:
-                self._counts["duplicates" if receipt.duplicate else "published"] += 1
+    def _spill(self) -> None:
+        """Moves the outbox to disk in an outage, and while the spool is still being sent."""
+        due = self._outage or self._closed or (self._spool and self.half_full)
+        while due and self._outbox and not self._sending_outbox:
+            batch = self._built(_BATCH_ENTRIES)
+            places = [at for at, item in enumerate(batch) if item.entry]
+            taken = self._spool.append([item.entry for item in batch if item.entry])
+            due = taken == len(places)
+            self._finish(len(batch) if due else places[taken])
+
+    def _note(self, entries: list[Entry], receipts: list[Receipt]) -> None:
+        for entry, receipt in zip(entries, receipts, strict=True):
+            session = entry.event.session
+            self.recent[session] = max(self.recent.pop(session, 0), receipt.position)
+            if len(self.recent) > _RECENT_SESSIONS:
+                del self.recent[next(iter(self.recent))]
+            if not isinstance(entry.event, MishapsCounted):
+                with self._lock:
+                    self._counts["duplicates" if receipt.duplicate else "published"] += 1
+
+    def _finish(self, count: int) -> None:
+        for item in [self._outbox.popleft() for _ in range(count)]:
+            unsent = self._unsent[item.session]
+            unsent.popleft()
+            if not unsent:
+                del self._unsent[item.session]
+            item.done, item.entry = True, None
+            with self._lock:
+                self._bytes -= item.size
+                self._counts["queued"] -= item.counted
 
     def _announce(self) -> None:
         attempted, self._attempted = self._attempted, asyncio.Event()
@@ -226,10 +290,17 @@ class Publisher:
     async def close(self) -> None:
         with self._lock:
             self._closed = True
+        self._admit()
         running = [*self._tasks, *filter(None, [self._sender])]
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
+        unsure = await self.courier.close(reachable=not self._outage and not self._outbox)
+        self._spill()
+        self._spool.prepend(unsure)
+        self._spool.close()
+        if self._spool:
+            log.warning("closed with events spooled for the next start", events=self._spool.entries)
         self._announce()
         with self._lock:
             lost = self._counts.pop("queued", 0)

@@ -1,7 +1,7 @@
 """Structured logging through the `mendloop` logger. The host's logging set-up is left alone."""
 
 import logging
-from typing import cast
+from typing import Any, cast
 
 import structlog
 from structlog.typing import EventDict, WrappedLogger
@@ -9,10 +9,12 @@ from structlog.typing import EventDict, WrappedLogger
 from mendloop.domain.text import printable
 
 
-def _render(_: WrappedLogger, __: str, fields: EventDict) -> str:
+def _render(_: WrappedLogger, __: str, fields: EventDict) -> dict[str, Any]:
+    """A line of text, with the fields beside it for a formatter that wants them."""
+    extra = {"mendloop": dict(fields)}
     trace = fields.pop("exception", None)
     line = " ".join([fields.pop("event"), *(f"{k}={v!r}" for k, v in fields.items())])
-    return "\n".join(map(printable, [line, *(trace or "").splitlines()]))
+    return {"msg": "\n".join(map(printable, [line, *(trace or "").splitlines()])), "extra": extra}
 
 
 def get_logger(name: str) -> structlog.stdlib.BoundLogger:

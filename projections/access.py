@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from mendloop.domain.codec import NewerFormatError
 from mendloop.store.client import Store
 from mendloop.store.commit import Commit, Value
 from mendloop.store.errors import ConflictError
@@ -15,7 +16,11 @@ Read = tuple[str, str, *tuple[Value, ...]]
 
 
 def generation_name(stored: bytes | None) -> str:
-    return stored.decode() if stored else _FIRST_GENERATION
+    """Views of any later layout than the first have a name that starts with `v` and its number."""
+    name = stored.decode() if stored else _FIRST_GENERATION
+    if name.startswith("v"):
+        raise NewerFormatError("a newer mendloop has rebuilt the views: upgrade mendloop")
+    return name
 
 
 class Views:

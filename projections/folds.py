@@ -13,6 +13,7 @@ from mendloop.projections import (
     rules,
     sessions,
     spend,
+    totals,
     trials,
 )
 from mendloop.projections.access import ViewWriter
@@ -28,6 +29,7 @@ FOLDS: dict[str, Callable[[Event, bytes, ViewWriter], None]] = {
     "noise": noise.fold,
     "evalset": evalset.fold,
     "spend": spend.fold,
+    "totals": totals.fold,
     "recent": recent.fold,
 }
 

@@ -9,7 +9,15 @@ from typing import cast
 from msgspec.structs import replace
 
 from mendloop.domain import codec
-from mendloop.domain.events import Alarm, Event, OutcomeScored, Result, SessionClosed, TurnScored
+from mendloop.domain.events import (
+    Alarm,
+    Event,
+    OutcomeScored,
+    Result,
+    SessionClosed,
+    SessionsExpired,
+    TurnScored,
+)
 from mendloop.domain.ids import session_digest, session_digest_in
 from mendloop.domain.limits import SESSION_TURNS_KEPT
 from mendloop.projections.access import Read, Views, ViewWriter
@@ -25,6 +33,9 @@ def _key(session: str) -> str:
 def fold(event: Event, body: bytes, view: ViewWriter) -> None:
     if isinstance(event, Result):
         view.rank(_key(event.session), body, event.position, SESSION_TURNS_KEPT)
+    elif isinstance(event, SessionsExpired):
+        for session in event.sessions:
+            view.delete(_key(session))
 
 
 def _latest(session: str, count: int, until: int | str = "+inf") -> Read:

@@ -11,6 +11,7 @@ from mendloop.domain import codec
 from mendloop.domain.events import (
     Event,
     FindingHeld,
+    NoticeExpired,
     NoticeRaised,
     NoticeRecurred,
     NoticeResolved,
@@ -21,11 +22,13 @@ from mendloop.projections.access import Guarded, Read, Views, ViewWriter
 MAX_SAMPLES = 5
 
 _PENDING = "mailbox:pending"
+_RESOLVED = "mailbox:resolved"
 _SIGNATURES = "mailbox:signatures"
 _HELD = "mailbox:held"
 _PINNED = "mailbox:pinned"
 _RATE = "mailbox:rate"
 _PERIOD_S = 150
+_SESSIONS_KEPT = 10_000
 
 _sighting = msgspec.json.Decoder(Sighting)
 
@@ -61,6 +64,13 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
         case NoticeResolved():
             view.set(_key(event.notice_id), "resolved", body)
             view.unrank(_PENDING, event.notice_id)
+            view.rank(_RESOLVED, event.notice_id, _milliseconds(event.time))
+        case NoticeExpired():
+            view.unrank(_RESOLVED, event.notice_id)
+            view.delete(_key(event.notice_id))
+            view.delete(_sessions_key(event.notice_id))
+            for trace_id in event.unpinned:
+                view.set(_PINNED, trace_id, None)
 
 
 def _period(time: datetime, back: int = 0) -> str:
@@ -86,7 +96,7 @@ def _grade(view: ViewWriter, notice_id: str, severity: Severity, time: datetime)
 def _count(view: ViewWriter, notice_id: str, session: str, time: datetime) -> None:
     view.increment(_key(notice_id), "count")
     view.set(_key(notice_id), "last_seen", time.isoformat())
-    view.rank(_sessions_key(notice_id), session, _milliseconds(time))
+    view.rank(_sessions_key(notice_id), session, _milliseconds(time), _SESSIONS_KEPT)
 
 
 def _sample(view: ViewWriter, notice_id: str, sighting: Sighting) -> None:
@@ -192,5 +202,24 @@ async def held(step: Guarded, signature: str) -> tuple[Sighting, ...]:
     return codec.decode_as(FindingHeld, body).sightings if body else ()
 
 
-async def pins(step: Guarded, trace_id: str) -> bool:
-    return await step.get(_PINNED, trace_id) != [None]
+async def pins(step: Guarded, trace_id: str) -> str | None:
+    """The latest notice to have taken the trace as a sample."""
+    (notice_id,) = await step.get(_PINNED, trace_id)
+    return notice_id.decode() if notice_id else None
+
+
+async def resolved_before(views: Views, time: datetime, limit: int) -> list[str]:
+    read = ("ZRANGEBYSCORE", _RESOLVED, "-inf", _milliseconds(time), "LIMIT", 0, limit)
+    return [notice_id.decode() for notice_id in (await views.read(read))[0]]
+
+
+async def counting(views: Views, notice_ids: Sequence[str], session: str) -> list[str]:
+    """Those of the notices that a session was counted against, or that have expired."""
+    found = []
+    for notice_id in notice_ids:
+        key = _sessions_key(notice_id)
+        score, size = await views.read(("ZSCORE", key, session), ("ZCARD", key))
+        # A full set may have let the session go.
+        if score is not None or size in (0, _SESSIONS_KEPT):
+            found.append(notice_id)
+    return found

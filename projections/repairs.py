@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from mendloop.domain import codec
-from mendloop.domain.events import Event, RepairFinished, RepairRequested
+from mendloop.domain.events import Event, NoticeExpired, RepairFinished, RepairRequested
 from mendloop.projections.access import Guarded, Views, ViewWriter
 
 FAILURES = ("failed", "timed_out")
@@ -18,6 +18,8 @@ State = RepairRequested | RepairFinished
 def fold(event: Event, body: bytes, view: ViewWriter) -> None:
     if isinstance(event, State):
         view.set(_KEY, event.notice_id, body)
+    elif isinstance(event, NoticeExpired):
+        view.set(_KEY, event.notice_id, None)
     if isinstance(event, RepairFinished):
         if event.status in FAILURES:
             view.increment(_STREAK, "failures")

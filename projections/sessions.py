@@ -1,13 +1,23 @@
 """The sessions view: which are open, how many read rules, and agents' mishaps by day."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from mendloop.domain.events import Event, MishapsCounted, RulesRead, SessionClosed, TurnScored
+from mendloop.domain.events import (
+    Event,
+    MishapsCounted,
+    RulesRead,
+    SessionClosed,
+    SessionEvent,
+    SessionsExpired,
+    TurnScored,
+)
 from mendloop.domain.ids import session_digest
 from mendloop.projections.access import Views, ViewWriter
 
 _OPEN = "sessions:open"
+_CLOSED = "sessions:closed"
 # The latest sessions; those of them that asked for rules; and those that were given any.
 _SEEN, _LOOKED, _READ = "sessions:seen", "sessions:looked", "sessions:read"
 _KEPT = 20_000
@@ -28,20 +38,44 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
         if isinstance(event, RulesRead):
             sets = [_SEEN, _LOOKED, *([_READ] if event.rule_ids else [])]
         else:
-            sets = [] if event.replay else [_SEEN]
+            sets = [_SEEN] if event.turn == 1 and not event.replay else []
         for key in sets:
             view.rank(key, session_digest(event.session), _milliseconds(event.time), _KEPT)
-    elif isinstance(event, SessionClosed):
+    elif isinstance(event, SessionEvent):
+        view.rank(_CLOSED, event.session, _milliseconds(event.time))
+    if isinstance(event, SessionClosed):
         view.unrank(_OPEN, event.session)
     elif isinstance(event, MishapsCounted):
         for kind, count in event.counts.items():
             view.increment(_mishaps_key(event.time), kind, count)
+    elif isinstance(event, SessionsExpired):
+        for session in event.sessions:
+            view.unrank(_CLOSED, session)
+
+
+async def _before(views: Views, key: str, time: datetime, skip: int, limit: int) -> list[str]:
+    read = ("ZRANGEBYSCORE", key, "-inf", _milliseconds(time), "LIMIT", skip, limit)
+    return [session.decode() for session in (await views.read(read))[0]]
 
 
 async def silent_since(views: Views, time: datetime, skip: int, limit: int) -> list[str]:
     """The open sessions with nothing journaled since a time, longest silent first."""
-    read = ("ZRANGEBYSCORE", _OPEN, "-inf", _milliseconds(time), "LIMIT", skip, limit)
-    return [session.decode() for session in (await views.read(read))[0]]
+    return await _before(views, _OPEN, time, skip, limit)
+
+
+async def closed_before(views: Views, time: datetime, skip: int, limit: int) -> list[str]:
+    """Some may have been opened again since."""
+    return await _before(views, _CLOSED, time, skip, limit)
+
+
+async def are_closed(views: Views, sessions: Sequence[str], before: datetime) -> list[bool]:
+    opened, closed = await views.read(
+        ("ZMSCORE", _OPEN, *sessions), ("ZMSCORE", _CLOSED, *sessions)
+    )
+    return [
+        since is None and at is not None and float(at) <= _milliseconds(before)
+        for since, at in zip(opened, closed, strict=True)
+    ]
 
 
 @dataclass(frozen=True, slots=True)

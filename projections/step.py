@@ -1,18 +1,23 @@
 """A step is read, decide, commit. If what it read has changed meanwhile, it starts again."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import TypeVar
 
 from mendloop.domain import codec
-from mendloop.domain.events import Journaled
+from mendloop.domain.events import Event, Journaled, NoticeRaised, RepairFinished, RuleChanged
+from mendloop.logs import get_logger
 from mendloop.projections import folds
 from mendloop.projections.access import Guarded, Views, ViewWriter
 from mendloop.store.errors import ConflictError
 
+log = get_logger(__name__)
+
 T = TypeVar("T")
+_NOTABLE = NoticeRaised | RepairFinished | RuleChanged
 
 FENCED = "fenced"
 _LONGEST_PAUSE_S = 0.1
@@ -50,4 +55,17 @@ async def transact(
                 await on_conflict()
         else:
             break
+    for event in step.commit.events:
+        if isinstance(event, _NOTABLE):
+            _log(log.info, event)
+        elif _debugging():
+            _log(log.debug, event)
     return result
+
+
+def _debugging() -> bool:
+    return logging.getLogger(__name__).isEnabledFor(logging.DEBUG)
+
+
+def _log(write: Callable[..., object], event: Event) -> None:
+    write(event.type_name(), event_id=event.id, session=event.session, cause=event.cause)

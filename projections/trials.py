@@ -16,6 +16,7 @@ from mendloop.domain.events import (
     PairsCounted,
     Replay,
     RuleChanged,
+    SessionsExpired,
     TrialsEntered,
 )
 from mendloop.domain.ids import session_digest
@@ -51,6 +52,9 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
                     _enter(view, entrant, digest, event.time)
                 else:
                     _conclude(view, entrant, digest, event)
+        case SessionsExpired():
+            for session in event.sessions:
+                view.delete(_key("session", session_digest(session)))
         case PairsCounted():
             _count(view, event)
         case Replay():

@@ -25,7 +25,9 @@ async def review_session(step: Step, config: HarnessConfig, run: Sequence[Result
     if fates.is_a_win(run):
         completion = fates.fate([turn]).completion
         await capture(step, config, "win", turn, cause=run[-1].id, completion=completion)
-    elif (case := await evalset.case(step, _case_id(turn))) and case.kind == "win":
+    elif (
+        case := await evalset.case(step, case_id_of(turn.session, turn.trace_id))
+    ) and case.kind == "win":
         step.append(CaseDropped(**stamp(), session=turn.session, cause=run[-1].id, case_id=case.id))
         await _release(step, case)
 
@@ -50,11 +52,11 @@ async def capture(
         more_useful = turn.replayable and not oldest.replay_content
         if not more_useful:
             return
-    same = await evalset.case(step, _case_id(turn))
+    same = await evalset.case(step, case_id_of(turn.session, turn.trace_id))
     if same and (kind == "win" or same.kind == "failure"):
         return
     case = Case(
-        id=_case_id(turn),
+        id=case_id_of(turn.session, turn.trace_id),
         kind=kind,
         session_id=turn.session,
         trace_id=turn.trace_id,
@@ -75,8 +77,8 @@ async def capture(
     step.commit.lifetimes |= dict.fromkeys(content_of(turn.trace_id))
 
 
-def _case_id(turn: TurnScored) -> str:
-    return session_scoped_id("c", turn.session, turn.trace_id)
+def case_id_of(session: str, trace_id: str) -> str:
+    return session_scoped_id("c", session, trace_id)
 
 
 async def _release(step: Step, case: Case) -> None:

@@ -36,7 +36,13 @@ _TURN_TYPES = {kind.type_name().encode() for kind in (TurnEnded, TurnScored)}
 
 async def bury(views: Views, queue: Queue, delivery: Delivery, reason: str) -> None:
     lease, stream = delivery.lease, STREAMS[queue.stage]
-    log.error("sending a job to the dead letters", stream=stream, entry=lease.entry, reason=reason)
+    log.error(
+        "sending a job to the dead letters",
+        stream=stream,
+        entry=lease.entry,
+        session=delivery.fields.get(b"session", b"")[:512].decode(errors="replace"),
+        reason=reason,
+    )
 
     async def decide(step: Step) -> None:
         if lease.entry not in await queue.held():

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar, cast, runtime_checkable
+from typing import Generic, Protocol, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -179,9 +179,8 @@ class Worker(Protocol[E]):
     async def handle(self, batch: Batch[E]) -> None: ...
 
 
-@runtime_checkable
 class Periodic(Protocol):
-    """A worker that also has work which no job announces. Several may tick at once."""
+    """Work that no job announces. Several processes may tick at once."""
 
     interval_s: float
 

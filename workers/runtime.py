@@ -4,13 +4,16 @@ import asyncio
 import logging
 import os
 import socket
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from importlib.metadata import version
 from typing import Any
 
 from faststream import AckPolicy, StreamMessage
 from faststream.redis import RedisBroker, StreamSub
 
+from mendloop.config import HarnessConfig
 from mendloop.logs import describe, get_logger
 from mendloop.projections.access import Views
 from mendloop.store import presence
@@ -24,6 +27,7 @@ log = get_logger(__name__)
 
 _LONGEST_BACKOFF_S = 2.0
 _DRAIN_S = 5.0
+_STUCK_S = 120
 # We decode and drain for ourselves.
 _BROKER_OPTIONS: dict[str, Any] = {
     "apply_types": False,
@@ -33,11 +37,22 @@ _BROKER_OPTIONS: dict[str, Any] = {
 
 
 class Runtime:
-    def __init__(self, views: Views, workers: Sequence[Worker[Any]], lease_s: float) -> None:
+    def __init__(
+        self,
+        views: Views,
+        workers: Sequence[Worker[Any]],
+        chores: Sequence[Periodic],
+        config: HarnessConfig,
+    ) -> None:
+        lease_s = config.lease_s
+        self._chores = chores
+        self._supervised = time.monotonic()
         self._store = views.store
         # The random part fences commits: no later process can be taken for this one.
         self.name = new_id(f"{socket.gethostname()}-{os.getpid()}")
         self._consumers = [Consumer(worker, views, self.name, lease_s) for worker in workers]
+        stages = tuple(worker.stage for worker in workers)
+        self._heartbeat = presence.Heartbeat(self.name, stages, version("mendloop"), config.agreed)
         self._tick_s = min(1.0, lease_s / 3)
         self._stopping = asyncio.Event()
         self._interrupt = asyncio.Event()
@@ -47,10 +62,19 @@ class Runtime:
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._supervise())
-        workers = (consumer.worker for consumer in self._consumers)
-        self._tickers = [
-            asyncio.create_task(self._tick(w)) for w in workers if isinstance(w, Periodic)
-        ]
+        self._tickers = [asyncio.create_task(self._tick(chore)) for chore in self._chores]
+
+    @property
+    def is_alive(self) -> bool:
+        """Its supervisor is still going round, whether or not the store answers."""
+        running = self._task is not None and not self._task.done()
+        return running and time.monotonic() - self._supervised < _STUCK_S
+
+    @property
+    def is_ready(self) -> bool:
+        """Every subscriber was reading a moment ago."""
+        recently = time.monotonic() - self._supervised < presence.SILENCE_S
+        return self.is_alive and recently and self.serving.is_set() and not self._stopping.is_set()
 
     async def stop(self) -> None:
         """Takes no more jobs, finishes those in hand if it can, and hands back the rest."""
@@ -71,26 +95,29 @@ class Runtime:
             with suppress(Exception):
                 async with asyncio.timeout(_DRAIN_S):
                     await asyncio.gather(*(consumer.queue.leave() for consumer in self._consumers))
+                    await presence.leave(self._store, [self.name])
 
     async def _tick(self, worker: Periodic) -> None:
+        last_cause = None
         while not self._stopping.is_set():
             await self.serving.wait()
             try:
                 await worker.tick()
             except Exception as error:
-                if not is_outage(error):
+                if not is_outage(error) and describe(error) != last_cause:
                     log.exception("periodic work failed")
+                last_cause = describe(error)
             await asyncio.sleep(worker.interval_s)
 
     async def _supervise(self) -> None:
         backoff, last_cause = 0.1, None
         while not self._stopping.is_set():
+            self._supervised = began = time.monotonic()
             try:
                 await self._serve()
             except Exception as error:
-                if self.serving.is_set():
+                if self._supervised > began:
                     backoff, last_cause = 0.1, None
-                self.serving.clear()
                 if describe(error) != last_cause:
                     last_cause = describe(error)
                     log.warning("workers are waiting for the store", cause=last_cause)
@@ -106,17 +133,22 @@ class Runtime:
         for consumer in self._consumers:
             await consumer.queue.create_group()
             subscribers.append(_subscribe(broker, consumer))
-        stages = [consumer.queue.stage for consumer in self._consumers]
         try:
             await broker.start()
             while not self._stopping.is_set():
                 if trouble.cause:
                     raise StoreError(trouble.cause)
-                await presence.announce(self._store, stages, self.name)
+                if not all(s.running and any(not t.done() for t in s.tasks) for s in subscribers):
+                    raise StoreError("a subscriber has stopped")
+                await presence.announce(self._store, self._heartbeat)
                 for consumer in self._consumers:
                     await consumer.tend()
                 self.serving.set()
+                self._supervised = time.monotonic()
                 await self._pause(self._tick_s)
+        except Exception:
+            self.serving.clear()
+            raise
         finally:
             reading = [task for subscriber in subscribers for task in subscriber.tasks]
             with suppress(Exception):

@@ -13,13 +13,14 @@ from mendloop.projections.access import Views
 from mendloop.toolset.pandaprobe import Platform
 from mendloop.workers.evaluator import Evaluator
 from mendloop.workers.gate import Gate
-from mendloop.workers.jobs import Worker
+from mendloop.workers.jobs import Periodic, Worker
 from mendloop.workers.models.ledger import Ledger
 from mendloop.workers.models.litellm_provider import LiteLLM
 from mendloop.workers.models.model import Model
 from mendloop.workers.recall import Recall
 from mendloop.workers.repair.agent import Agent
 from mendloop.workers.repair.worker import Repairer
+from mendloop.workers.retention import Janitor
 from mendloop.workers.reviewer import Reviewer
 from mendloop.workers.scoring.custom import CustomMetrics
 from mendloop.workers.scoring.judge import NEW_REQUEST, Judge
@@ -28,6 +29,7 @@ from mendloop.workers.scoring.platform import PlatformScorer
 from mendloop.workers.validation.replayer import Replayer
 from mendloop.workers.validation.runner import Runner
 from mendloop.workers.validation.validator import Validator
+from mendloop.workers.webhook import Webhook
 
 _METRIC_NAME = re.compile(r"[A-Za-z]\w{0,63}", re.ASCII)
 _TAKEN = {*PASS_FAIL_METRICS, *(name for tier in TIERS.values() for name in tier)}
@@ -41,9 +43,10 @@ def hire(
     metrics: Sequence[Metric] | Mapping[str, Metric | str] = (),
     platform: Platform | None = None,
     runner: Runner | None = None,
-) -> list[Worker[Any]]:
+) -> tuple[list[Worker[Any]], list[Periodic]]:
     """Raises `SetupError`, with the fix, for whatever a role needs and lacks. It may block."""
     ledger, workers = Ledger(views, config.daily_token_budget), list[Worker[Any]]()
+    chores: list[Periodic] = []
 
     def model(role: Literal["judge", "repair"]) -> Model | None:
         name, url, key = (getattr(config, f"{role}_{s}") for s in ("model", "base_url", "api_key"))
@@ -54,14 +57,16 @@ def hire(
         workers += [kind(views.store, recall, panel, config) for kind in (Evaluator, Reviewer)]
     if "gate" in roles:
         workers.append(Gate(views, config))
+        chores += [Janitor(views), *([Webhook(views, config)] if config.webhook_url else [])]
     if "repair" in roles:
         repairer = model("repair")
         workers.append(Repairer(views, Agent(repairer, config) if repairer else None, config))
     if "validator" in roles:
-        workers.append(Validator(views, config))
+        workers.append(validator := Validator(views, config))
+        chores.append(validator)
     if runner:
         workers.append(Replayer(views, runner))
-    return workers
+    return workers, chores
 
 
 def _panel(

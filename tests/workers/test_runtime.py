@@ -93,7 +93,8 @@ async def test_workers_carry_on_after_redis_is_restarted_or_flushed(own_server, 
     own_server.start()
     assert (await settled(harness, turn("s"))).report.turn == 2
     await on_store(harness, lambda store: store.redis.flushall())
-    assert (await settled(harness, turn("s"))).report.turn == 1
+    # The producer sends again what the flush took.
+    assert (await settled(harness, turn("s"))).report.turn == 3
 
 
 REPLICA = """

@@ -8,7 +8,7 @@ from mendloop.domain.events import Case, ReplayRequested
 from mendloop.domain.rules import Rule
 from mendloop.projections import trials
 from mendloop.projections.step import Step, transact
-from mendloop.store import jobs, journal, presence
+from mendloop.store import backlog, journal, presence
 from mendloop.store.client import Store
 from mendloop.store.errors import StoreError
 from mendloop.store.keys import Stage
@@ -42,7 +42,7 @@ async def _has_replays_to_come(context: Context, rule: Rule, cases: list[Case], 
 
 async def _drain(store: Store, stage: Stage) -> None:
     last, started = await journal.last_entry(store, store.keys.stream(stage)), time.monotonic()
-    while not await jobs.is_past(store, stage, last):
+    while not await backlog.is_past(store, stage, last):
         waited = time.monotonic() - started
         if waited > presence.SILENCE_S and not await presence.is_alive(store, stage):
             raise StoreError(f"no {stage} worker has been alive for {presence.SILENCE_S} s")

@@ -6,7 +6,20 @@ import click
 
 from mendloop import __version__
 
-_COMMANDS = ("calibrate", "demo", "ingest", "mcp", "rebuild", "regress", "rules", "worker")
+_COMMANDS = (
+    "asyncapi",
+    "calibrate",
+    "demo",
+    "dlq",
+    "forget",
+    "ingest",
+    "journal",
+    "mcp",
+    "rebuild",
+    "regress",
+    "rules",
+    "worker",
+)
 
 
 class _Commands(click.Group):

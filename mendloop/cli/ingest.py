@@ -1,6 +1,7 @@
 """`mendloop ingest`."""
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -82,6 +83,8 @@ def command(
 def _ingest(
     config: HarnessConfig, files: Sequence[Path], use_outcomes: bool
 ) -> tuple[Ingestion, int]:
+    # Its own workers work off the backlog, and the files are its spool.
+    config = config.model_copy(update={"max_backlog": sys.maxsize, "max_spool_bytes": 0})
     parts = Parts.assemble(config, UserCode(), ROLES)
     ingestion, bad = Ingestion(parts, use_outcomes=use_outcomes), 0
     try:

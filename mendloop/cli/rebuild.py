@@ -2,16 +2,19 @@
 
 import asyncio
 import json
+from datetime import datetime
 
 import click
 
-from mendloop.cli import terminal
+from mendloop.cli import terminal, times
 from mendloop.cli.options import Failure, json_option, opened, with_config
 from mendloop.config import HarnessConfig
 from mendloop.domain.text import printable
 from mendloop.projections.check import Comparison, check
 from mendloop.projections.folds import FOLDS
 from mendloop.projections.rebuild import rebuild
+from mendloop.projections.transfer import copy_until
+from mendloop.store import journal
 
 _KEYS_SHOWN = 5
 
@@ -20,11 +23,21 @@ _KEYS_SHOWN = 5
 @click.option(
     "--check", "only_check", is_flag=True, help="Change nothing. Exit 1 if a view differs."
 )
+@click.option("--until", metavar="TIME", help="Stop at an ISO time, or so long ago, as in 2h.")
+@click.option("--into", metavar="NAMESPACE", help="A new namespace, to hold the state as it was.")
 @json_option
 @with_config
-def command(config: HarnessConfig, only_check: bool, as_json: bool) -> None:
-    """Recreate every view from the journal. The fleet may keep working meanwhile."""
-    result = asyncio.run(_run(config, only_check))
+def command(
+    config: HarnessConfig, only_check: bool, until: str | None, into: str | None, as_json: bool
+) -> None:
+    """Recreate every view from the journal and its archive. The fleet may keep working."""
+    if (until and not into) or (into and only_check):
+        raise Failure("--until needs --into NAMESPACE, and neither goes with --check")
+    if into:
+        target = HarnessConfig(**{**dict(config), "namespace": into})
+        result = asyncio.run(_copy(config, target, times.moment(until or "0s")))
+    else:
+        result = asyncio.run(_run(config, only_check))
     differences = {view: sorted(keys) for view, keys in sorted(result.differences.items())}
     events = terminal.counted(result.events, "event")
     if as_json:
@@ -45,7 +58,7 @@ def command(config: HarnessConfig, only_check: bool, as_json: bool) -> None:
 
 async def _run(config: HarnessConfig, only_check: bool) -> Comparison:
     async with opened(config) as store:
-        total = await store.redis.xlen(store.keys.journal)
+        total = await journal.length(store)
         if only_check and (result := await check(store)) != Comparison(0, {}):
             return result
         if not total:
@@ -54,3 +67,13 @@ async def _run(config: HarnessConfig, only_check: bool) -> Comparison:
         with terminal.progress() as bar:
             task = bar.add_task("Replaying events", total=total)
             return Comparison(await rebuild(store, lambda n: bar.update(task, completed=n)), {})
+
+
+async def _copy(config: HarnessConfig, into: HarnessConfig, until: datetime) -> Comparison:
+    async with opened(config) as source, opened(into, create=True) as target:
+        with terminal.progress() as bar:
+            task = bar.add_task("Replaying events", total=None)
+            events = await copy_until(
+                source, target, until, lambda n: bar.update(task, completed=n)
+            )
+    return Comparison(events, {})

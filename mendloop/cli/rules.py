@@ -1,6 +1,5 @@
 """`mendloop rules`: what an operator can see of the rules, and do to them."""
 
-import getpass
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,10 +8,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from mendloop.bootstrap import Parts
 from mendloop.cli import rule_files, rule_reports
+from mendloop.cli.attribution import Command, changing
 from mendloop.cli.options import Failure, assembled, json_option, with_config
 from mendloop.config import HarnessConfig
 from mendloop.domain.provenance import Sources
@@ -23,9 +23,7 @@ from mendloop.projections.step import Step, transact
 from mendloop.toolset import authoring, standing
 from mendloop.toolset.authoring import Editor
 from mendloop.toolset.dispatch import problems_in
-from mendloop.toolset.operation import Note, RefusedError, Reply, plain
-
-Command = Callable[..., None]
+from mendloop.toolset.operation import RefusedError, Reply, plain
 
 _status_option = click.option("--status", type=click.Choice(get_args(RuleStatus)))
 
@@ -33,30 +31,6 @@ _status_option = click.option("--status", type=click.Choice(get_args(RuleStatus)
 @click.group("rules")
 def command() -> None:
     """List, change, export and import rules. Each change is journaled with who and why."""
-
-
-def _note(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    try:
-        return text and str(TypeAdapter(Note).validate_python(text))
-    except ValidationError as error:
-        raise click.BadParameter(error.errors()[0]["msg"]) from None
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError):
-        return "operator"
-
-
-def changing(function: Command) -> Command:
-    for option in (
-        click.option("--reason", callback=_note, help="Why, for the journal."),
-        click.option("--actor", "--by", default=_user, callback=_note, help="Who. Default: you."),
-        json_option,
-    ):
-        function = option(function)
-    return function
 
 
 def _edit(

@@ -1,0 +1,36 @@
+"""The options of a command that changes something: who is doing it, and why."""
+
+import getpass
+from collections.abc import Callable
+
+import click
+from pydantic import TypeAdapter, ValidationError
+
+from mendloop.cli.options import json_option
+from mendloop.toolset.operation import Note
+
+Command = Callable[..., None]
+
+
+def _note(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    try:
+        return text and str(TypeAdapter(Note).validate_python(text))
+    except ValidationError as error:
+        raise click.BadParameter(error.errors()[0]["msg"]) from None
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):
+        return "operator"
+
+
+def changing(function: Command) -> Command:
+    for option in (
+        click.option("--reason", callback=_note, help="Why, for the journal."),
+        click.option("--actor", "--by", default=_user, callback=_note, help="Who. Default: you."),
+        json_option,
+    ):
+        function = option(function)
+    return function

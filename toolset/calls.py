@@ -1,0 +1,50 @@
+"""A call that came by a command line or a protocol, with all that is known of who made it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from mendloop.config import HarnessConfig
+from mendloop.producers import rehearsals, sessions
+from mendloop.producers.rehearsals import Rehearsal
+from mendloop.toolset.dispatch import Toolset
+from mendloop.toolset.operation import Context, Operation, RefusedError, Reply
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    session: str | None
+    rehearsal: Rehearsal | None
+    # An agent with no session is still no operator.
+    is_agent: bool
+
+    @classmethod
+    def here(cls, config: HarnessConfig, session_id: object = None, *, is_agent: bool) -> Self:
+        """Must run in the caller's own thread or task, where its session is in context."""
+        session, rehearsal = sessions.resolve(session_id, config.session_id), rehearsals.current()
+        if rehearsal is None and session and session.startswith(rehearsals.PREFIX):
+            # Its arm is out of reach, so it gets what both arms share, and enters no live trial.
+            rehearsal = Rehearsal(frozenset())
+        return cls(session, rehearsal, is_agent)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    operation: Operation
+    arguments: Mapping[str, Any]
+    caller: Caller
+
+    async def answer(self, context: Context) -> Reply:
+        bound = replace(context, rehearsal=self.caller.rehearsal, for_task=self.caller.is_agent)
+        tools = Toolset([self.operation], lambda: bound, self.caller.session)
+        return await tools.call(self.operation.name, self.arguments)
+
+
+def by_name(operations: Iterable[Operation]) -> dict[str, Operation]:
+    return {operation.name: operation for operation in operations}
+
+
+def choose(offered: Mapping[str, Operation], name: str) -> Operation:
+    if name not in offered:
+        raise RefusedError(f"there is no operation {name[:80]!r} here; use {', '.join(offered)}")
+    return offered[name]

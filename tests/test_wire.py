@@ -41,4 +41,6 @@ async def test_a_producer_written_from_the_page_is_scored(on_redis, open_harness
 
 def test_the_published_asyncapi_is_current():
     published = json.loads((REPOSITORY / "docs" / "asyncapi.json").read_text())
-    assert published == asyncapi.document(), "run: mendloop asyncapi > docs/asyncapi.json"
+    assert published == json.loads(json.dumps(asyncapi.document())), (
+        "run: mendloop asyncapi > docs/asyncapi.json"
+    )

@@ -246,7 +246,7 @@ class Harness:
     @cached_property
     def shell(self) -> RestrictedShellTool:
         """Runs the companion command and `pandaprobe` for an agent, and nothing else."""
-        return RestrictedShellTool(self.config)
+        return RestrictedShellTool(self.config, self._tool_context)
 
     # Closing
 

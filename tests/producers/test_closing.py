@@ -20,14 +20,14 @@ async def test_a_turn_whose_verifier_is_slow_is_published_at_close(store, open_h
 
 async def test_the_fallback_scores_its_whole_backlog_before_it_closes(open_harness):
     def slow(view):
-        time.sleep(0.1)
+        time.sleep(0.4)
         return 1.0
 
-    harness = open_harness({"metrics": [slow]}, embedded_store="file", close_timeout_s=1)
-    for number in range(400):
+    harness = open_harness({"metrics": [slow]}, embedded_store="file", close_timeout_s=3)
+    for number in range(320):
         harness.on_turn_end(turn(f"s{number}"))
     await harness.aclose()
-    assert len(await events(open_harness(embedded_store="file"), "turn_scored")) == 400
+    assert len(await events(open_harness(embedded_store="file"), "turn_scored")) == 320
 
 
 async def test_a_script_that_just_ends_loses_no_turn_to_a_named_host(on_redis, spawn, open_harness):

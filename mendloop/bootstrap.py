@@ -21,8 +21,9 @@ from mendloop.projections.rules import Shelf
 from mendloop.store.client import Store
 from mendloop.store.selection import choose_store
 from mendloop.toolset.briefing import Briefing
+from mendloop.toolset.confinement import confined_platform, find_binary
 from mendloop.toolset.operation import Context
-from mendloop.toolset.pandaprobe import Binary, Cli, Platform
+from mendloop.toolset.pandaprobe import Cli, Platform
 from mendloop.toolset.replaying import ReplayFunction
 
 if TYPE_CHECKING:
@@ -51,9 +52,12 @@ class UserCode:
 
 
 def platform_for(config: HarnessConfig, cli: Cli | None = None) -> Platform | None:
-    if cli is None and config.pandaprobe_binary:
-        cli = Binary(config.pandaprobe_binary)
-    return None if cli is None else Platform(cli)
+    if cli is not None:
+        return Platform(cli)
+    if config.pandaprobe_binary and not find_binary(config):
+        name = config.pandaprobe_binary
+        raise SetupError(f"pandaprobe_binary: {name!r} is not on PATH, or is not executable")
+    return confined_platform(config)
 
 
 class Parts:

@@ -1,4 +1,4 @@
-"""Runs `pandaprobe` for an agent: with only its own credentials, and for only so long."""
+"""Runs `pandaprobe` with only its own credentials, and for only so long."""
 
 import asyncio
 import os
@@ -60,6 +60,11 @@ class _Output(asyncio.SubprocessProtocol):
         self.over.set()
 
 
+def find_binary(config: HarnessConfig) -> str | None:
+    name = config.pandaprobe_binary or PANDAPROBE
+    return shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
+
+
 async def run_pandaprobe(
     config: HarnessConfig,
     arguments: Sequence[str],
@@ -68,9 +73,7 @@ async def run_pandaprobe(
     max_bytes: int,
     folder: Path | None = None,
 ) -> Ran:
-    name = config.pandaprobe_binary or PANDAPROBE
-    path = shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
-    if path is None:
+    if (path := find_binary(config)) is None:
         return Ran(NOT_FOUND, stderr=f"{PANDAPROBE} is not installed, or is not on PATH\n".encode())
     variables = {name: value for name, value in os.environ.items() if name in _PASSED_ON}
     process, output = await asyncio.get_running_loop().subprocess_exec(
@@ -119,11 +122,12 @@ class _Confined:
         ran = await run_pandaprobe(self.config, args, timeout=timeout, max_bytes=_MAX_REPLY_BYTES)
         if ran.exit_code == NOT_FOUND:
             raise PlatformError("is not installed, or is not on PATH", lasting=True)
+        if ran.timed_out:
+            raise PlatformError("did not answer in time")
         if ran.overflowed:
             raise PlatformError("printed too much", lasting=True)
         return ran
 
 
 def confined_platform(config: HarnessConfig) -> Platform | None:
-    """For the operations that reach the binary on an agent's behalf."""
     return Platform(_Confined(config)) if config.pandaprobe_binary else None

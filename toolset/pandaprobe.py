@@ -1,18 +1,12 @@
-"""The optional `pandaprobe` binary: running it, and reading what it prints."""
+"""The optional `pandaprobe` binary: calling it, and reading what it prints."""
 
 import asyncio
 import re
-import shutil
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import msgspec
 
-from mendloop.config import SetupError
-
 _CALL_TIMEOUT_S = 30.0
-_MAX_OUTPUT_BYTES = 32 * 2**20
 _ID = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
 _EXITS = {
     1: "could not reach its service",
@@ -41,41 +35,6 @@ class PlatformError(Exception):
     def __init__(self, what: str, *, lasting: bool = False) -> None:
         super().__init__(f"pandaprobe {what}")
         self.lasting = lasting
-
-
-@dataclass(frozen=True, slots=True)
-class _Finished:
-    exit_code: int
-    stdout: bytes
-    stderr: bytes = b""
-
-
-class Binary:
-    def __init__(self, name: str) -> None:
-        path = shutil.which(name)
-        if path is None:
-            raise SetupError(f"pandaprobe_binary: {name!r} is not on PATH, or is not executable")
-        self._path = path
-
-    async def run(self, *args: str, timeout: float | None = None) -> CliResult:
-        nothing, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            self._path, *args, stdin=nothing, stdout=pipe, stderr=nothing
-        )
-        assert process.stdout is not None
-        output = bytearray()
-        try:
-            async with asyncio.timeout(timeout):
-                while chunk := await process.stdout.read(2**16):
-                    output += chunk
-                    if len(output) > _MAX_OUTPUT_BYTES:
-                        raise PlatformError("printed too much", lasting=True)
-                return _Finished(await process.wait(), bytes(output))
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    process.kill()
-                await process.wait()
 
 
 class Platform:

@@ -5,14 +5,15 @@ import os
 import sys
 from pathlib import Path
 
-arguments, log = sys.argv[1:], Path(os.environ["STAND_IN_LOG"])
+arguments, log = sys.argv[1:], Path(__file__).with_name("calls")
 earlier = log.read_text() if log.exists() else ""
 with log.open("a") as file:
     print(json.dumps(arguments), file=file)
 
-if code := int(os.environ.get("STAND_IN_EXIT", 0)):
+assert "OPENAI_API_KEY" not in os.environ
+if (exit_file := log.with_name("exit")).exists():
     print(json.dumps({"error": {"code": "x", "message": "no", "status": 401}}), file=sys.stderr)
-    sys.exit(code)
+    sys.exit(int(exit_file.read_text()))
 
 match arguments:
     case ["traces", "list", *_]:

@@ -15,7 +15,7 @@ def binary(tmp_path, monkeypatch):
     path, source = tmp_path / "pandaprobe", Path(__file__).with_name("stand_in_pandaprobe.py")
     path.write_text(f"#!{sys.executable}\n{source.read_text()}")
     path.chmod(0o700)
-    monkeypatch.setenv("STAND_IN_LOG", str(tmp_path / "calls"))
+    monkeypatch.setenv("OPENAI_API_KEY", "not for pandaprobe")
     return str(path)
 
 
@@ -31,10 +31,8 @@ async def test_scores_and_the_inspected_trace_come_from_the_platform(make, binar
 
 
 @pytest.mark.parametrize(("code", "cause"), [(2, "not authorised"), (5, "pandaprobe")])
-async def test_a_failing_platform_leaves_its_metrics_unscored(
-    make, binary, monkeypatch, code, cause
-):
-    monkeypatch.setenv("STAND_IN_EXIT", str(code))
+async def test_a_failing_platform_leaves_its_metrics_unscored(make, binary, tmp_path, code, cause):
+    (tmp_path / "exit").write_text(str(code))
     harness = make(pandaprobe_binary=binary, pandaprobe_timeout_s=30 if code == 2 else 0.5)
     result = await settled(harness, double_charge("s"))
     assert cause in result.report.unscored["task_completion"]

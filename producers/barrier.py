@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mendloop.domain.events import Alarm, RepairFinished, RepairRequested, Result, Usage
 from mendloop.logs import describe
-from mendloop.producers.publisher import Publisher
+from mendloop.producers.publisher import Item, Publisher
 from mendloop.producers.results import NoticeRef, Repair, Report, SettleResult
 from mendloop.projections import history, repairs
 from mendloop.projections.access import Views
@@ -57,6 +57,13 @@ class Barrier:
     async def _results(self, session: str) -> list[Result]:
         unsent = self._publisher.unsent(session)
         await self._publisher.sent(unsent)
+        # Watch first and check second, or a commit between the two would be missed.
+        async with self._wakeups.watch(markers.topic(session)) as woken:
+            return await self._results_once_passed(session, unsent, woken)
+
+    async def _results_once_passed(
+        self, session: str, unsent: list[Item], woken: asyncio.Event
+    ) -> list[Result]:
         progress = await markers.progress(self._store, session)
         if progress.published < self._publisher.recent.get(session, 0):
             # A failover has lost some of it.
@@ -69,7 +76,7 @@ class Barrier:
             return await markers.passed(self._store, session) >= progress.published
 
         if progress.passed < progress.published:
-            await self._wait(markers.topic(session), passed, {"evaluator", "gate"})
+            await self._wait(woken, passed, {"evaluator", "gate"})
         return await history.since(self._views, session, start, progress.published or start)
 
     async def repairs(self, alarms: list[Alarm]) -> tuple[Repair, ...]:
@@ -96,28 +103,30 @@ class Barrier:
             (state,) = await repairs.states(self._views, [notice_id])
             return not isinstance(state, RepairRequested) or state.attempt != attempt
 
-        await self._wait(notice_id, finished, {"repair"})
+        async with self._wakeups.watch(notice_id) as woken:
+            woken.set()
+            await self._wait(woken, finished, {"repair"})
         return state if isinstance(state, RepairFinished) else None
 
     async def _wait(
-        self, topic: str, reached: Callable[[], Awaitable[bool]], stages: set[Stage]
+        self, woken: asyncio.Event, reached: Callable[[], Awaitable[bool]], stages: set[Stage]
     ) -> None:
         last_contact = time.monotonic()
-        # Watch first and check second, or a commit between the two would be missed.
-        async with self._wakeups.watch(topic) as woken:
-            while not self._closed:
+        while not self._closed:
+            try:
+                was_woken = await _is_set_within(woken, _RECHECK_S)
                 woken.clear()
-                try:
-                    if await reached():
-                        return
-                    last_contact = time.monotonic()
-                    if not await _is_set_within(woken, _RECHECK_S):
-                        await self._check_workers(stages)
-                except Exception as error:
-                    brief = time.monotonic() - last_contact < _OUTAGE_PATIENCE_S
-                    if isinstance(error, StoreError) or not (brief and is_outage(error)):
-                        raise
-                    await asyncio.sleep(0.1)
+                if await reached():
+                    return
+                last_contact = time.monotonic()
+                if not was_woken:
+                    await self._check_workers(stages)
+            except Exception as error:
+                brief = time.monotonic() - last_contact < _OUTAGE_PATIENCE_S
+                if isinstance(error, StoreError) or not (brief and is_outage(error)):
+                    raise
+                await asyncio.sleep(0.1)
+                woken.set()
         raise StoreError("the harness is closed")
 
     async def _check_workers(self, stages: set[Stage]) -> None:

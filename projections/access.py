@@ -34,16 +34,15 @@ class Views:
 
     async def read(self, *reads: Read) -> list[Any]:
         """One consistent snapshot, in one round trip."""
-        await self.store.ready()
         while True:
             assumed, prefix = self.generation, self.prefix
-            pipeline = self.store.redis.pipeline()
-            for command, key, *arguments in reads:
-                pipeline.execute_command(command, prefix + key, *arguments)
-            pipeline.hget(self.store.keys.meta, GENERATION)
-            *replies, self.generation = await pipeline.execute()
-            if self.generation == assumed:
-                return list(replies)
+            commands = [(command, prefix + key, *arguments) for command, key, *arguments in reads]
+            *replies, found = await self.store.read(
+                *commands, ("HGET", self.store.keys.meta, GENERATION)
+            )
+            self.generation = found
+            if found == assumed:
+                return replies
 
 
 class ViewWriter:
@@ -96,14 +95,17 @@ class Guarded:
 
     async def get_absolute(self, places: Iterable[tuple[str, str]]) -> list[bytes | None]:
         wanted = list(places)
-        if missing := [place for place in wanted if not self.commit.expects(*place)]:
-            await self.views.store.ready()
-            pipeline = self.views.store.redis.pipeline(transaction=False)
-            for key, field in (*missing, (self.keys.meta, GENERATION)):
-                pipeline.hget(key, field)
-            *values, self.views.generation = await pipeline.execute()
+        if missing := {place for place in wanted if not self.commit.expects(*place)}:
+            fields: dict[str, list[str]] = {}
+            for key, field in missing:
+                fields.setdefault(key, []).append(field)
+            *replies, self.views.generation = await self.views.store.read(
+                *(("HMGET", key, *names) for key, names in fields.items()),
+                ("HGET", self.keys.meta, GENERATION),
+            )
             if self.views.generation != self._generation:
                 raise ConflictError
-            for (key, field), value in zip(missing, values, strict=True):
-                self.commit.expect(key, field, value)
+            for (key, names), values in zip(fields.items(), replies, strict=True):
+                for field, value in zip(names, values, strict=True):
+                    self.commit.expect(key, field, value)
         return [self.commit.value(key, field) for key, field in wanted]

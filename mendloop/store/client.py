@@ -20,6 +20,7 @@ from mendloop.store import inbound
 from mendloop.store.commit import Commit, Value
 from mendloop.store.errors import ConflictError, StoreError
 from mendloop.store.keys import Keys
+from mendloop.store.reads import Command, Reads
 from mendloop.store.topology import route
 
 # Blocking reads stay well under the socket's time-out.
@@ -63,6 +64,7 @@ class Store:
         self.pool = BlockingConnectionPool(_POOL_SIZE, _SOCKET_TIMEOUT_S * 4, **self.connection)
         # redis-py types every reply as a union of all that its options could give.
         self.redis: Any = Redis(connection_pool=self.pool)
+        self._reads = Reads(self.redis)
         self._commit = self.redis.register_script(_script("commit.lua"))
         self._publish = self.redis.register_script(_script("publish.lua"))
         self._opening = asyncio.Lock()
@@ -106,6 +108,11 @@ class Store:
     async def close(self) -> None:
         with suppress(Exception):
             await self.pool.disconnect()
+
+    async def read(self, *commands: Command) -> list[Any]:
+        """One consistent snapshot."""
+        await self.ready()
+        return await self._reads.snapshot(commands)
 
     async def commit(self, commit: Commit) -> None:
         if call := commit.script_call():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from mendloop.domain.ids import session_digest
 from mendloop.store.client import Store
+from mendloop.store.reads import Command
 
 PASSED = "passed"
 EPOCH = "epoch"
@@ -30,12 +31,11 @@ async def progress(store: Store, session: str) -> Progress:
 
 
 async def progress_of(store: Store, sessions: Sequence[str]) -> list[Progress]:
-    await store.ready()
-    pipeline = store.redis.pipeline(transaction=False)
+    commands: list[Command] = []
     for session in sessions:
-        pipeline.hget(store.keys.marker(session), PASSED)
-        pipeline.hmget(store.keys.sequence(session), "epoch", "seq")
-    replies = await pipeline.execute()
+        commands.append(("HGET", store.keys.marker(session), PASSED))
+        commands.append(("HMGET", store.keys.sequence(session), "epoch", "seq"))
+    replies = await store.read(*commands) if commands else []
     return [
         Progress(int(epoch or 0) + int(seq or 0), int(marker or 0))
         for marker, (epoch, seq) in zip(replies[::2], replies[1::2], strict=True)
@@ -43,7 +43,8 @@ async def progress_of(store: Store, sessions: Sequence[str]) -> list[Progress]:
 
 
 async def passed(store: Store, session: str) -> int:
-    return int(await store.redis.hget(store.keys.marker(session), PASSED) or 0)
+    (marker,) = await store.read(("HGET", store.keys.marker(session), PASSED))
+    return int(marker or 0)
 
 
 async def parked(store: Store) -> AsyncIterator[bytes]:

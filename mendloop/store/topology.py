@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import hiredis
 from redis.asyncio.connection import Connection, parse_url
 from redis.crc import key_slot
 from redis.exceptions import ClusterDownError, MovedError, ReadOnlyError, RedisError, ResponseError
@@ -67,6 +68,14 @@ def _following(kind: type[Connection], locate: Locate | None) -> type[Connection
             if locate:
                 self.host, self.port = await locate()
             await super()._connect()
+
+        def pack_command(self, *args: Any) -> Any:
+            # redis-py would first look at each of a commit's thousands of arguments, in Python.
+            return (
+                [hiredis.pack_command(args)]
+                if args[0] == "EVALSHA"
+                else super().pack_command(*args)
+            )
 
         async def read_response(self, *args: Any, **kwargs: Any) -> Any:
             try:

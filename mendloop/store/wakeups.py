@@ -1,12 +1,15 @@
 """Wakes every waiter in a process from one blocking read."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from mendloop.store import journal
 from mendloop.store.client import BLOCK_MS, Store
+
+_LINGER_S = 0.5
 
 
 class Wakeups:
@@ -16,6 +19,7 @@ class Wakeups:
         self._store = store
         self._waiters: dict[str, set[asyncio.Event]] = defaultdict(set)
         self._reader: asyncio.Task[None] | None = None
+        self._watched = 0.0
 
     @asynccontextmanager
     async def watch(self, topic: str) -> AsyncIterator[asyncio.Event]:
@@ -27,13 +31,15 @@ class Wakeups:
         try:
             yield woken
         finally:
+            self._watched = time.monotonic()
             self._waiters[topic].discard(woken)
             if not self._waiters[topic]:
                 del self._waiters[topic]
 
     async def _read(self) -> None:
         stream, last = self._store.keys.wakeups, None
-        while self._waiters:
+        # An agent that settles every turn is back soon, and starting afresh costs two reads.
+        while self._waiters or time.monotonic() - self._watched < _LINGER_S:
             try:
                 if last is None:
                     last = await journal.last_entry(self._store, stream)
@@ -57,5 +63,6 @@ class Wakeups:
 
     async def close(self) -> None:
         if self._reader:
+            self._watched = 0.0
             self._reader.cancel()
             await asyncio.wait([self._reader])

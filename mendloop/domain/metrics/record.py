@@ -12,10 +12,13 @@ from mendloop.domain.text import declared_name, safe_name
 from mendloop.domain.traces import Message, ToolCall, ToolSpec, Trace, is_harness_tool
 
 _SEPARATORS = re.compile(r"[^\w\n]+|_+")
+_ASCII_SEPARATORS = bytes(code for code in range(128) if _SEPARATORS.match(chr(code)))
 
 
 def squeeze(text: str) -> str:
     """Text without case or punctuation, so that `#W-123` is found in `w123`."""
+    if text.isascii():
+        return text.encode().lower().translate(None, _ASCII_SEPARATORS).decode()
     return _SEPARATORS.sub("", text.casefold())
 
 

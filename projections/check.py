@@ -38,10 +38,11 @@ class _Expected:
             case "HINCRBY":
                 held[values[0]] = b"%d" % (int(held.get(values[0], 0)) + int(values[1]))
             case "ZADD":
-                *rising, score, member = values
-                held[member] = max(
-                    float(score), held.get(member, -math.inf) if rising else -math.inf
-                )
+                rising = len(values) % 2
+                for score, member in zip(values[rising::2], values[rising + 1 :: 2], strict=True):
+                    held[member] = max(
+                        float(score), held.get(member, -math.inf) if rising else -math.inf
+                    )
             case "UNLINK":
                 del self.keys[key]
             case "HDEL" | "ZREM":

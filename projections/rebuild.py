@@ -1,5 +1,6 @@
 """Rebuilds every view from the journal, into a new generation, and then switches to it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
@@ -11,8 +12,10 @@ from mendloop.store import clock, journal
 from mendloop.store.client import Store
 from mendloop.store.commit import Commit
 from mendloop.store.errors import ConflictError, StoreError
+from mendloop.store.segments import Page
 
 _BUILDING = "building"
+_BUILT = "built"
 # If the rebuild dies while it holds the fence, the fleet's commits wait this long.
 _FENCE_MS = 3_000
 
@@ -28,30 +31,45 @@ class Replay:
 
     async def commits(self, until: str = "+") -> AsyncIterator[Commit]:
         async for page in journal.pages(self.store, self.last, until):
-            commit = Commit(self.store.keys)
-            view = ViewWriter(commit, self.prefix)
-            for entry, body in page:
-                try:
-                    folds.apply(codec.decode(body), body, view)
-                except codec.UndecodableError as error:
-                    raise StoreError(f"journal entry {entry} is damaged: {error}") from error
+            # In a thread, so that the last page's commit can travel meanwhile.
+            commit = await asyncio.to_thread(self._fold, page)
             self.last, self.events = page[-1][0], self.events + len(page)
             yield commit
+
+    def _fold(self, page: Page) -> Commit:
+        commit = Commit(self.store.keys)
+        view = ViewWriter(commit, self.prefix)
+        for entry, body in page:
+            try:
+                folds.apply(codec.decode(body), body, view)
+            except codec.UndecodableError as error:
+                raise StoreError(f"journal entry {entry} is damaged: {error}") from error
+        return commit
 
 
 async def rebuild(store: Store, on_progress: Callable[[int], None] | None = None) -> int:
     """Returns the number of events. Until the switch, readers and workers use the old views."""
     await store.ready()
     keys, generation = store.keys, clock.new_id("g")
-    await store.redis.hset(keys.meta, _BUILDING, generation)
+    await store.redis.hset(
+        keys.meta, mapping={_BUILDING: generation, _BUILT: _progress(generation, 0)}
+    )
     replay = Replay(store, keys.generation(generation))
 
     async def catch_up() -> None:
-        async for commit in replay.commits():
-            # Counters make a page unsafe to apply twice, as a resend after a lost reply would.
-            await _commit_once(store, commit, generation, replay.events)
-            if on_progress:
-                on_progress(replay.events)
+        under_way: asyncio.Future[None] = asyncio.ensure_future(asyncio.sleep(0))
+        before = replay.events
+        try:
+            async for commit in replay.commits():
+                await under_way
+                under_way = asyncio.create_task(
+                    _commit_once(store, commit, generation, before, replay.events)
+                )
+                before = replay.events
+                if on_progress:
+                    on_progress(replay.events)
+        finally:
+            await under_way
 
     while True:
         await catch_up()
@@ -61,33 +79,43 @@ async def rebuild(store: Store, on_progress: Callable[[int], None] | None = None
         await catch_up()
         switch = Commit(keys)
         switch.expect_journal_end(replay.last)
-        switch.expect(keys.meta, _BUILDING, generation.encode())
+        switch.expect(keys.meta, _BUILT, _progress(generation, replay.events))
         switch.set(keys.meta, GENERATION, generation)
         switch.delete(keys.fence)
         try:
             await store.commit(switch)
         except ConflictError:
-            await _check_still_building(store, generation)
+            await _check_progress(store, generation, replay.events)
         else:
             await _delete_old_generations(store)
             return replay.events
 
 
-async def _commit_once(store: Store, commit: Commit, generation: str, events: int) -> None:
-    field = "built"
-    before = await store.redis.hget(store.keys.meta, field)
-    commit.expect(store.keys.meta, field, before)
-    commit.expect(store.keys.meta, _BUILDING, generation.encode())
-    commit.set(store.keys.meta, field, f"{generation}:{events}")
+def _progress(generation: str, events: int) -> bytes:
+    return f"{generation}:{events}".encode()
+
+
+async def _commit_once(
+    store: Store, commit: Commit, generation: str, before: int, events: int
+) -> None:
+    """Counters make a page unsafe to apply twice, and a failover may have lost the last one."""
+    commit.expect(store.keys.meta, _BUILT, _progress(generation, before))
+    commit.set(store.keys.meta, _BUILT, _progress(generation, events))
     try:
         await store.commit(commit)
     except ConflictError:
-        await _check_still_building(store, generation)
+        # Unless only the reply was lost.
+        await _check_progress(store, generation, events)
 
 
-async def _check_still_building(store: Store, generation: str) -> None:
-    if await store.redis.hget(store.keys.meta, _BUILDING) != generation.encode():
+async def _check_progress(store: Store, generation: str, events: int) -> None:
+    building, built = await store.redis.hmget(store.keys.meta, _BUILDING, _BUILT)
+    if building != generation.encode():
         raise StoreError("a later rebuild has taken over from this one")
+    if built != _progress(generation, events):
+        raise StoreError(
+            "Redis lost part of the rebuild, and the old views are in use: run it again"
+        )
 
 
 async def _delete_old_generations(store: Store) -> None:

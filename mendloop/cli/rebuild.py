@@ -1,6 +1,7 @@
 """`mendloop rebuild`."""
 
 import asyncio
+import gc
 import json
 from datetime import datetime
 
@@ -33,6 +34,9 @@ def command(
     """Recreate every view from the journal and its archive. The fleet may keep working."""
     if (until and not into) or (into and only_check):
         raise Failure("--until needs --into NAMESPACE, and neither goes with --check")
+    # Pages of events make garbage that no cycle holds, and the collector would keep looking.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
     if into:
         target = HarnessConfig(**{**dict(config), "namespace": into})
         result = asyncio.run(_copy(config, target, times.moment(until or "0s")))

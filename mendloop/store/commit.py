@@ -40,10 +40,12 @@ class Commit:
         self._expected: dict[tuple[str, str], bytes | None] = {}
         self._guards: list[tuple[str, str, str, str, str]] = []
         self._fields: dict[str, dict[str, bytes | None]] = defaultdict(dict)
-        self._increments: dict[tuple[str, str], int] = defaultdict(int)
+        self._increments: dict[str, dict[str, int]] = defaultdict(dict)
         self._pushed: dict[tuple[str, int], list[bytes]] = defaultdict(list)
         self._writes: list[Write] = []
         self._expiries: dict[str, int] = {}
+        self._ranks: dict[str, dict[Value, int]] = defaultdict(dict)
+        self._unranked: dict[str, list[Value]] = defaultdict(list)
         self._trims: dict[str, int] = {}
         self._acknowledged: dict[Stage, list[str]] = defaultdict(list)
         self._topics: dict[str, None] = {}
@@ -62,8 +64,8 @@ class Commit:
     def value(self, key: str, field: str) -> bytes | None:
         """An expected field, as it will be once this commit is made."""
         value = self._fields.get(key, {}).get(field, self._expected[key, field])
-        if (key, field) in self._increments:
-            return b"%d" % (int(value or 0) + self._increments[key, field])
+        if (by := self._increments.get(key, {}).get(field)) is not None:
+            return b"%d" % (int(value or 0) + by)
         return value
 
     # Jobs and events
@@ -96,34 +98,36 @@ class Commit:
 
     def set(self, key: str, field: str, value: Value | None) -> None:
         """None deletes the field."""
-        self._increments.pop((key, field), None)
+        self._increments.get(key, {}).pop(field, None)
         self._fields[key][field] = (
             value if value is None or isinstance(value, bytes) else str(value).encode()
         )
 
     def increment(self, key: str, field: str, by: int = 1) -> None:
-        self._increments[key, field] += by
+        counts = self._increments[key]
+        counts[field] = counts.get(field, 0) + by
 
     def push(self, key: str, value: bytes, keep: int) -> None:
         self._pushed[key, keep].append(value)
 
     def rank(self, key: str, member: Value, score: int, keep: int | None = None) -> None:
         """With `keep`, scores only rise, so that the same members stay in any batching."""
-        self._writes.append(
-            ("ZADD", key, (score, member) if keep is None else ("GT", score, member))
-        )
-        if keep is not None:
+        ranks = self._ranks[key]
+        if keep is None:
+            ranks[member] = score
+        else:
+            ranks[member] = max(score, ranks.get(member, score))
             self._trims[key] = keep
 
     def unrank(self, key: str, member: Value) -> None:
-        self._writes.append(("ZREM", key, (member,)))
+        self._ranks[key].pop(member, None)
+        self._unranked[key].append(member)
 
     def delete(self, key: str) -> None:
         self._writes.append(("UNLINK", key, ()))
         # Merged writes are made last, and would bring it back.
-        self._fields.pop(key, None)
-        for place in [place for place in self._increments if place[0] == key]:
-            del self._increments[place]
+        for merged in (self._fields, self._ranks, self._increments):
+            merged.pop(key, None)
 
     def expire(self, key: str, milliseconds: int) -> None:
         self._expiries[key] = milliseconds
@@ -134,14 +138,22 @@ class Commit:
 
     def writes(self) -> Iterator[Write]:
         yield from self._writes
+        for key, members in self._unranked.items():
+            yield from _chunked("ZREM", key, iter(members))
+        for key, ranks in self._ranks.items():
+            rising = ("GT",) if key in self._trims else ()
+            pairs = [value for member, score in ranks.items() for value in (score, member)]
+            for start in range(0, len(pairs), _ITEMS_PER_WRITE):
+                yield "ZADD", key, (*rising, *pairs[start : start + _ITEMS_PER_WRITE])
         for key, keep in self._trims.items():
             yield "ZREMRANGEBYRANK", key, (0, -keep - 1)
         for key, fields in self._fields.items():
             stored = (pair for pair in fields.items() if pair[1] is not None)
             yield from _chunked("HSET", key, chain.from_iterable(stored))  # type: ignore[arg-type]
             yield from _chunked("HDEL", key, (f for f, v in fields.items() if v is None))
-        for (key, field), by in self._increments.items():
-            yield "HINCRBY", key, (field, by)
+        for key, counts in self._increments.items():
+            for field, by in counts.items():
+                yield "HINCRBY", key, (field, by)
         for (key, keep), values in self._pushed.items():
             yield from _chunked("RPUSH", key, iter(values[-keep:]))
             yield "LTRIM", key, (-keep, -1)

@@ -1,18 +1,54 @@
 import json
+from datetime import UTC
+from typing import get_args
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec import inspect as types
 
 from mendloop.domain import codec
-from mendloop.domain.events import TurnEnded
+from mendloop.domain.events import Inbound, Journaled, TurnEnded
 from mendloop.store.clock import stamp
 
 
-@given(st.text(min_size=1), st.dictionaries(st.text(), st.floats(0, 1)))
-def test_an_event_survives_the_round_trip(session, scores):
-    event = TurnEnded(**stamp(), session=session, scores=scores)
-    assert codec.decode(codec.encode(event)) == event
+def values(kind):
+    """A strategy for anything that a type in an event allows."""
+    match kind:
+        case types.StructType():
+            fields = {f.name: values(f.type) for f in kind.fields if f.name != "v"}
+            return st.builds(kind.cls, **fields)
+        case types.UnionType():
+            return st.one_of(*map(values, kind.types))
+        case types.VarTupleType() | types.ListType():
+            return st.lists(values(kind.item_type), max_size=2).map(
+                list if isinstance(kind, types.ListType) else tuple
+            )
+        case types.TupleType():
+            return st.tuples(*map(values, kind.item_types))
+        case types.DictType():
+            return st.dictionaries(values(kind.key_type), values(kind.value_type), max_size=2)
+        case types.LiteralType():
+            return st.sampled_from(kind.values)
+        case types.EnumType():
+            return st.sampled_from(kind.cls)
+    return {
+        types.StrType: st.text(max_size=8),
+        types.IntType: st.integers(-(2**53), 2**53),
+        types.FloatType: st.floats(allow_nan=False, allow_infinity=False),
+        types.BoolType: st.booleans(),
+        types.NoneType: st.none(),
+        types.DateTimeType: st.datetimes(timezones=st.just(UTC)),
+    }[type(kind)]
+
+
+@pytest.mark.parametrize("kind", get_args(Inbound | Journaled))
+@settings(max_examples=10, suppress_health_check=[HealthCheck.too_slow])
+@given(data=st.data())
+def test_every_event_survives_the_round_trip_on_one_line(kind, data):
+    event = data.draw(values(types.type_info(kind)))
+    body = codec.encode(event)
+    assert (codec.decode(body), b"\n" in body) == (event, False)
 
 
 def test_every_event_carries_its_envelope():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mendloop.config import HarnessConfig
 from mendloop.domain import betting, verdicts
@@ -22,6 +23,10 @@ def withheld(rule: Rule) -> Reply:
     """A rule, for a session that may not read it."""
     hidden: Reply = {"rule": WITHHELD, "rationale": WITHHELD, "tags": [], "signature": None}
     return {**plain(rule), **hidden, "withheld": True}
+
+
+def terms(config: HarnessConfig) -> verdicts.Terms:
+    return replace(config.trial_terms, sampled=0 < config.judge_sample_rate < 1)
 
 
 async def lifecycles(views: Views, config: HarnessConfig, rules: Sequence[Rule]) -> list[Reply]:
@@ -63,6 +68,7 @@ def _arm(side: Side, entered: int) -> Reply:
         "sessions": side.success.count,
         "failure_rate": _failure_rate(side.success),
         "without_result": side.without_result,
+        "lost_replays": side.lost_replays,
     }
 
 
@@ -91,7 +97,7 @@ def _sentence(rule: Rule, config: HarnessConfig, tally: Tally) -> str:
         return f"Promoted by an operator; {verdicts.figures(tally)}."
     if not is_released(rule, config):
         return f"Waiting for approval: run `mendloop rules approve {rule.id}`."
-    return verdict.sentence if verdict else verdicts.progress(tally, config.trial_terms)
+    return verdict.sentence if verdict else verdicts.progress(tally, terms(config))
 
 
 async def holdout(views: Views) -> Reply | None:

@@ -30,6 +30,8 @@ class Run(Struct, frozen=True, omit_defaults=True):
     target: float | None = None
     # Why it is no evidence.
     void: str | None = None
+    # It looked for the rule and then came to no result, which may be the rule's doing.
+    lost: bool = False
 
 
 def difference(shown: Run, control: Run) -> tuple[float, bool]:
@@ -50,11 +52,15 @@ def difference(shown: Run, control: Run) -> tuple[float, bool]:
 
 def count(tally: Tally, case_id: str, kind: CaseKind, shown: Run, control: Run) -> None:
     tally.replays += 1
+    tally.shown.lost_replays += shown.lost
+    tally.control.lost_replays += control.lost
     void = shown.void or control.void
     change, grounded = difference(shown, control)
     if kind == "win":
         check = tally.wins.setdefault(case_id, WinCheck())
         check.void += bool(void)
+        check.lost_shown += shown.lost
+        check.lost_control += control.lost
         check.differences += [] if void else [round(change, 4)]
         return
     tally.failure_replays += 1
@@ -71,8 +77,15 @@ def is_broken(check: WinCheck) -> bool:
     return net >= _DROPS_TO_VETO
 
 
+def is_lost_with_the_rule(check: WinCheck) -> bool:
+    return check.lost_shown >= _FEWEST_PAIRS and not check.lost_control
+
+
 def _is_done(check: WinCheck) -> bool:
     pairs = len(check.differences)
+    if check.lost_shown and not check.lost_control:
+        # Only more pairs can tell a crash that the rule causes from one that comes by chance.
+        return pairs + check.void >= _MOST_PAIRS or is_broken(check)
     cleared = pairs >= _FEWEST_PAIRS and fmean(check.differences) >= -_MATERIAL
     return cleared or pairs >= _MOST_PAIRS or check.void >= _FEWEST_PAIRS or is_broken(check)
 

@@ -69,6 +69,8 @@ class Side(Struct, omit_defaults=True):
     success: Moments = field(default_factory=Moments)
     failures: int = 0
     without_result: int = 0
+    # Replayed runs that looked for the rule, and then raised, timed out or went unscored.
+    lost_replays: int = 0
     # These show whether the agent gave up. Replays add to them.
     completion: Moments = field(default_factory=Moments)
     outcome: Moments = field(default_factory=Moments)
@@ -79,6 +81,9 @@ class WinCheck(Struct, omit_defaults=True):
 
     differences: list[float] = []
     void: int = 0
+    # Of the void pairs, those in which a run was lost: with the rule, and without it.
+    lost_shown: int = 0
+    lost_control: int = 0
 
 
 class Tally(Struct, omit_defaults=True):
@@ -102,6 +107,11 @@ class Tally(Struct, omit_defaults=True):
     @property
     def sessions(self) -> int:
         return 2 * self.shown.success.count
+
+    @property
+    def pairs(self) -> int:
+        """Those that count, live and replayed."""
+        return self.shown.success.count + sum(self.replayed.values())
 
     @property
     def differences(self) -> Differences:

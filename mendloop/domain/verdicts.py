@@ -10,16 +10,54 @@ from mendloop.domain.tally import Moments, Tally
 
 # A harmful rule goes on less evidence than a helpful one needs.
 ALARMING = 5.0
-# "No worse" is a one-sided 90% bound within this margin, from so many sessions in each arm.
+# "No worse" is a one-sided 90% bound within this margin, from so many scores.
 _MARGIN = 0.05
 _Z = 1.28
 _FEWEST_SCORES = 5
+# So many standard errors are more than chance.
+_CLEARLY = 2.0
+# A few tied scores show no spread, so allow for one more that lies this far from them.
+_UNSEEN_GAP = 0.4
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True, slots=True)
 class Terms:
     failure_budget: int = 200
     promote_on_breaches: bool = False
+    # A judge scores only some sessions, so `task_completion` may be yet to come.
+    sampled: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    why: str
+    # The data speak against the rule. Otherwise there are only too few of them.
+    founded: bool = False
+
+
+_UNMEASURED = Doubt(
+    "with no task_completion and too few outcomes, an agent that gave up would win too"
+)
+_UNCLEAR = Doubt("it is not yet clear that tasks get done as well with it")
+
+
+@dataclass(frozen=True, slots=True)
+class _Change:
+    """In a measure that giving up would lower: with the rule, less without it."""
+
+    estimate: float
+    error: float
+    margin: float
+
+    @classmethod
+    def between(cls, shown: Moments, control: Moments, margin: float = _MARGIN) -> "_Change":
+        errors = (max(arm.standard_error, _UNSEEN_GAP / arm.count) for arm in (shown, control))
+        return cls(shown.mean - control.mean, math.hypot(*errors), margin)
+
+    def holds(self, errors: float = 0.0) -> bool:
+        """Whether it is within the margin, once moved by so many standard errors."""
+        return self.estimate + errors * self.error > -self.margin
 
 
 def decide(
@@ -34,13 +72,13 @@ def decide(
         return Verdict("helped", f"Promoted: {figures(tally)}.")
     if not expired and (tally.failures < terms.failure_budget or (won and not doubt)):
         return None
-    if needs_operator(tally, terms):
-        return Verdict("needs_operator", progress(tally, terms))
+    if doubt and not doubt.founded:
+        return Verdict("needs_operator", _waiting(tally, doubt))
     limit = "its time limit" if expired else f"its budget of {terms.failure_budget} failures"
     return Verdict(
         "inconclusive",
         f"Retired as inconclusive: the trial reached {limit} undecided; {figures(tally)}"
-        f"{f', but {doubt}' if doubt else ''}. It may be tried again.",
+        f"{f', but {doubt.why}' if doubt else ''}. It may be tried again.",
     )
 
 
@@ -56,44 +94,77 @@ def _harm(tally: Tally) -> str | None:
     return None
 
 
-def doubt_about(tally: Tally, terms: Terms) -> str | None:
+def doubt_about(tally: Tally, terms: Terms) -> Doubt | None:
     """Why a win may only mean that the agent does less."""
-    if _loses_results(tally):
-        return "more of the sessions that saw it have no result"
-    if betting.wealth(tally.grounded) >= CONVINCING:
-        return None
-    if not (efforts := _efforts(tally)):
-        return None if terms.promote_on_breaches else "an agent that gave up would win too"
-    changes = [_change(shown, control) for shown, control in efforts]
-    if any(low > -_MARGIN for low, _ in changes) and all(mean > -_MARGIN for _, mean in changes):
-        return None
-    return "it is not yet clear that tasks get done as well with it"
+    doubts = filter(None, (_doubt_about_results(tally), _doubt_about_effort(tally, terms)))
+    return max(doubts, key=lambda doubt: doubt.founded, default=None)
 
 
 def needs_operator(tally: Tally, terms: Terms) -> bool:
     """It has won on breaches, and no other measure is being recorded."""
-    unmeasured = not _efforts(tally) and not terms.promote_on_breaches
-    return unmeasured and betting.wealth(tally.differences) >= CONVINCING
+    won = betting.wealth(tally.differences) >= CONVINCING
+    return won and doubt_about(tally, terms) == _UNMEASURED
 
 
-def _efforts(tally: Tally) -> list[tuple[Moments, Moments]]:
-    a, b = tally.shown, tally.control
-    pairs = ((a.completion, b.completion), (a.outcome, b.outcome))
-    return [(shown, control) for shown, control in pairs if shown.count or control.count]
-
-
-def _change(shown: Moments, control: Moments) -> tuple[float, float]:
-    """A lower bound on the change, and its estimate."""
-    if min(shown.count, control.count) < _FEWEST_SCORES:
-        return -1.0, 0.0
-    change = shown.mean - control.mean
-    return change - _Z * math.hypot(shown.standard_error, control.standard_error), change
-
-
-def _loses_results(tally: Tally) -> bool:
+def _doubt_about_results(tally: Tally) -> Doubt | None:
     """A rule that makes its failures vanish unscored would look good on the rest."""
-    shown, control = tally.shown.without_result, tally.control.without_result
-    return shown - control > 2 * math.sqrt(shown + control)
+    shown, control = tally.shown, tally.control
+    if _excess(shown.without_result, control.without_result) > _CLEARLY:
+        return Doubt("more of the sessions that saw it have no result", founded=True)
+    # Replays are few and soon over, so less is enough to wait.
+    if (excess := _excess(shown.lost_replays, control.lost_replays)) > _Z:
+        why = "more replays raised, timed out or went unscored with it than without"
+        return Doubt(why, founded=excess > _CLEARLY)
+    for case, check in tally.wins.items():
+        if replays.is_lost_with_the_rule(check):
+            return Doubt(f"the protected win {case} gave no result only when replayed with it")
+    return None
+
+
+def _doubt_about_effort(tally: Tally, terms: Terms) -> Doubt | None:
+    outcomes = _change_in_outcomes(tally)
+    # Pairs in which both have an outcome leave out the sessions that gave up and got none.
+    if betting.wealth(tally.grounded) >= CONVINCING and (not outcomes or outcomes.holds()):
+        return None
+    changes = [change for change in (outcomes, _change_in_completion(tally)) if change]
+    if not all(change.holds(_CLEARLY) for change in changes):
+        return Doubt("fewer tasks get done with it", founded=True)
+    scored = tally.control.completion.count, tally.shown.completion.count
+    if _excess(*scored) > _Z:
+        return Doubt("fewer of the sessions that saw it have a task_completion")
+    if changes:
+        no_worse = any(c.holds(-_Z) for c in changes) and all(c.holds() for c in changes)
+        return None if no_worse else _UNCLEAR
+    if terms.sampled or any(scored):
+        return Doubt("too few sessions have a task_completion to show that tasks get done")
+    return None if terms.promote_on_breaches else _UNMEASURED
+
+
+def _change_in_completion(tally: Tally) -> _Change | None:
+    shown, control = tally.shown.completion, tally.control.completion
+    enough = min(shown.count, control.count) >= _FEWEST_SCORES
+    return _Change.between(shown, control) if enough else None
+
+
+def _change_in_outcomes(tally: Tally) -> _Change | None:
+    shown, control, counted = tally.shown.outcome, tally.control.outcome, tally.pairs
+    if min(shown.count, control.count) >= max(_NEARLY_ALL * counted, _FEWEST_SCORES):
+        return _Change.between(shown, control)
+    # Which sessions get an outcome may depend on how they went, so only good outcomes for each
+    # session can be compared. They may be rare, and the margin shrinks with them.
+    if max(shown.total, control.total) < _FEWEST_SCORES * betting.UNIT:
+        return None
+    shown, control = (Moments(counted, arm.total, arm.squares) for arm in (shown, control))
+    return _Change.between(shown, control, _MARGIN * max(shown.mean, control.mean))
+
+
+def _excess(count: int, other: int) -> float:
+    """In standard errors, if each was as likely to fall to either arm."""
+    return (count - other) / math.sqrt(max(count + other, 1))
+
+
+def _waiting(tally: Tally, doubt: Doubt) -> str:
+    return f"Waiting for an operator: {figures(tally)}, but {doubt.why}."
 
 
 def figures(tally: Tally) -> str:
@@ -113,13 +184,11 @@ def figures(tally: Tally) -> str:
 def progress(tally: Tally, terms: Terms) -> str:
     """Where an undecided trial stands."""
     if needs_operator(tally, terms):
-        return (
-            f"Waiting for an operator: {figures(tally)}, but with no outcomes and no "
-            "task_completion, an agent that gave up would win too."
-        )
+        return _waiting(tally, _UNMEASURED)
     evidence = betting.wealth(tally.differences)
     if evidence >= CONVINCING:
-        why = doubt_about(tally, terms) or "the protected wins have yet to be replayed"
+        doubt = doubt_about(tally, terms)
+        why = doubt.why if doubt else "the protected wins have yet to be replayed"
         return f"On trial: {figures(tally)}, but {why}."
     return (
         f"On trial: {figures(tally)}. The evidence is {evidence:.1f}, and {CONVINCING:g} promotes."

@@ -188,3 +188,16 @@ async def test_regress_exits_non_zero_once_a_rule_breaks_a_win(open_harness, tmp
     await add(harness, "Refuse every request outright.")
     result = rig.mendloop(*command)
     assert (result.returncode, "1 regressed." in result.stdout) == (1, True)
+
+
+async def test_a_rule_that_crashes_the_agent_on_a_protected_win_is_not_promoted(hosting):
+    def outcome(case, rules):
+        return 1 / ("Never" not in rules) if case.kind == "win" else "Never" in rules
+
+    harness = hosting(lambda h: agent(h, outcome), replay_max_pairs=8)
+    await win_once(harness)
+    rule = await fail_once(harness)
+    assert await harness.settle_validation(60)
+    found = await lifecycle(harness, rule)
+    assert (found["status"], found["replays"]["won"]) == ("candidate", 8)
+    assert [arm["lost_replays"] for arm in found["arms"].values()] == [6, 0]

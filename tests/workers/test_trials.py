@@ -269,3 +269,10 @@ async def test_inline_delivery_carries_the_relevant_rules_within_its_budget(flee
         arms.add(shown := rule in await seen_by(harness, session))
         assert context == (f"Follow these rules:\n- {RULE} (provisional)\n\n" if shown else "")
     assert arms == {True, False}
+
+
+async def test_a_win_on_breaches_waits_for_the_scores_of_a_sampled_judge(fleet):
+    harness = fleet(observe_only=True, promote_on_breaches=True, judge_sample_rate=0.01)
+    rule = await add(harness)
+    await crowd(harness, breaching_unless_shown(harness))
+    assert "too few sessions have a task_completion" in (await lifecycle(harness, rule))["verdict"]

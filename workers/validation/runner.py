@@ -61,7 +61,8 @@ class Runner:
         except _VoidError as why:
             detail = {"error": describe(why.__cause__)} if why.__cause__ else {}
             log.warning("a replay gave no evidence", case=case.id, cause=str(why), **detail)
-            return Run(void=str(why))
+            lost = tested is not None and tested.id in rehearsal.looked_for
+            return Run(void=str(why), lost=lost)
         metric = tested.metric if tested else None
         target = rollups.session_score(metric, history.turns(results)) if metric else None
         return Run(session, fate, target)

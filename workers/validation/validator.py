@@ -26,6 +26,7 @@ from mendloop.projections.rules import Shelf
 from mendloop.projections.step import Step, transact
 from mendloop.store.clock import now, stamp
 from mendloop.store.keys import Stage
+from mendloop.toolset import standing
 from mendloop.toolset.authoring import Editor
 from mendloop.workers.jobs import Batch
 from mendloop.workers.validation import idling, schedule
@@ -113,12 +114,9 @@ class Validator:
         if verdict := look.verdict(at_last=not more):
             editor.conclude(rule, verdict)
             return False
-        if (
-            rule.trial
-            and not rule.trial.held
-            and verdicts.needs_operator(tally, self._config.trial_terms)
-        ):
-            editor.reason = verdicts.progress(tally, self._config.trial_terms)
+        terms = standing.terms(self._config)
+        if rule.trial and not rule.trial.held and verdicts.needs_operator(tally, terms):
+            editor.reason = verdicts.progress(tally, terms)
             editor.hold(rule)
         look.ask_for_replay(replay)
         return more
@@ -179,7 +177,7 @@ class _Look:
         age, case = (now() - self._rule.trial.started_at).total_seconds(), self._next_case()
         return verdicts.decide(
             self._tally,
-            self._config.trial_terms,
+            standing.terms(self._config),
             expired=at_last and age > self._config.trial_time_limit_s,
             may_promote=case is None or case.kind != "win",
         )

@@ -1,8 +1,10 @@
+import json
 import re
 
 import pytest
 
 from mendloop.domain.secrets import replace_secrets
+from mendloop.producers.redaction import Redaction
 from tests.rig import on_store, settled
 from tests.talk import call, turn
 
@@ -15,7 +17,31 @@ SECRETS = [
     ("my password is {}", "tr0ub4dor"),
     ("card {} expires soon", "4242 4242 4242 4242"),
     ("-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----", "MIIEowIBAAKCAQEA"),
+    ("keys:\n{}", "sk-abcdefghij1234567890abcd"),
+    ("keys\t{}", "AKIAIOSFODNN7EXAMPLF"),
+    ("jwt\n{}", "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2ln"),
+    ("env\nGITHUB_TOKEN={}", "abcd1234efgh5678"),
+    ('{{"token": "{}"}}', "a8f3k2j4h5g6f7d8s9a0"),
+    ("https://shop.example/cb?token={}&page=2", "b8f3k2j4h5g6"),
+    ("Authorization: Token {}", "9944b09199c62bcf9418"),
+    ("sent Basic {}", "YW5uOmh1bnRlcjI="),
+    ("api_key = {}", "bcde1234efgh"),
+    ("İ API key: {}", "cdef1234efgh"),
+    ("password = {}", "correcthorse"),
+    ("env\nDB_PASS={}", "abc123xyz"),
+    ("PGPASSWORD={}", "supersecret"),
+    ("uid=ann;pwd={};", "S3cret!x"),
+    ('{{"password": {{"new": "{}"}}}}', "brandnew"),
+    ("{{'password': {{'new': '{}'}}}}", "brandnewer"),
+    ('{{"password": "ab\\"{}"}}', "afterquote"),
+    ('{{"cards": {{"{}": "visa"}}}}', "4000056655665556"),
+    ('{{"card": {}}}', "4012888888881881"),
+    ("card\n{}", "2223 0031 2200 3222"),
+    ("Card no.{}", "6011111111111117"),
+    ("卡号{}です", "3530111333300000"),
+    ("amex {}.", "3782 822463 10005"),
 ]
+BUILT_IN = Redaction(built_in=True, hook=None)
 
 
 async def stored(harness, report):
@@ -29,10 +55,38 @@ async def stored(harness, report):
         "I forgot my password: please reset it",
         "order 4242424242424241 and task-1234567890123456",
         "a basic understanding of the bearer instrument",
+        '{"prior_authorization": "approved", "authorization": "required"}',
+        '{"requires_password": "yes", "boarding_pass": "BP-20431", "token": "USDC"}',
+        '{"next_page_token": "a8f3k2j4h5g6", "NextToken": "a8f3k2j4h5g6", "max_tokens": 100000}',
+        "https://shop.example/orders?pageToken=a8f3k2j4h5g6&continuation_token=a8f3k2j4h5g6",
+        "Prior authorization: PA-20431 approved",
+        "Basic troubleshooting/level1",
+        "connect(password=password, api_key=api_key)",
+        'connect(password=self.password, token=os.environ["T"], secret=None)',
+        "The password is 12-character minimum, and the ratio 0.4242424242424242",
     ],
 )
 def test_ordinary_text_is_left_alone(text):
     assert replace_secrets(text, lambda *_: "?") == text
+    if text.startswith("{"):
+        assert BUILT_IN.value(json.loads(text)) == json.loads(text)
+
+
+@pytest.mark.parametrize(("form", "secret"), SECRETS)
+def test_a_secret_is_found_however_often_it_was_encoded(form, secret):
+    text = form.format(secret)
+    for _ in range(3):
+        assert secret not in BUILT_IN.text(text)
+        text = json.dumps({"output": text})
+        assert json.loads(BUILT_IN.text(text))
+
+
+def test_numbers_and_nested_fields_are_redacted_and_json_stays_json():
+    given = {"cvv": 123, "card": 4242424242424242, "password": {"new": "x"}, "amount": 123}
+    redacted = BUILT_IN.value(given)
+    assert json.loads(BUILT_IN.text(json.dumps(given, indent=2))) == redacted
+    assert [name for name in given if redacted[name] == given[name]] == ["amount"]
+    assert "123}" not in BUILT_IN.text('{"cvv": 123}')
 
 
 async def test_no_secret_reaches_the_store_from_any_part_of_a_turn(harness):

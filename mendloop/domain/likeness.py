@@ -1,6 +1,7 @@
 """Whether two rules say the same thing in slightly different words."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -28,12 +29,21 @@ _PIVOT = re.compile(
     r"|over|under|more|less)\b"
 )
 _ORDER = re.compile(r"\b(before|after)\b([^,.;]*)")
+_PIECE = re.compile(r"`[^`]+`|instead of|rather than|\w+|[,.;:]")
+_CONTRASTS = frozenset(["not", "instead of", "rather than"])
+_DIRECTIONS = frozenset(
+    ["from", "to", "into", "with", "for", "over", "than", "then", "before", "after", "without"]
+)
+
+# Whether a term is on the rejected side of a contrast, and the word that gives its direction.
+_Role = tuple[bool, str]
 
 
 @dataclass(frozen=True, slots=True)
 class _Gist:
     terms: frozenset[str]
     pivots: frozenset[str]
+    roles: dict[str, frozenset[_Role]]
 
 
 @lru_cache(maxsize=20_000)
@@ -43,12 +53,35 @@ def _gist(text: str) -> _Gist:
         plain = pattern.sub(word, plain)
     pivots = {pivot.strip("`") for pivot in _PIVOT.findall(plain)}
     pivots |= {f"{word} {next(terms(rest), '')}" for word, rest in _ORDER.findall(plain)}
-    return _Gist(frozenset(terms(plain)), frozenset(pivots))
+    return _Gist(frozenset(terms(plain)), frozenset(pivots), _roles(plain))
+
+
+def _roles(plain: str) -> dict[str, frozenset[_Role]]:
+    roles: dict[str, set[_Role]] = defaultdict(set)
+    rejected, direction = False, ""
+    for piece in _PIECE.findall(plain):
+        if piece in _CONTRASTS:
+            rejected = True
+        elif piece in _DIRECTIONS:
+            direction = piece
+        elif piece in ",.;:":
+            rejected, direction = False, ""
+        else:
+            is_name = piece.startswith("`") or "_" in piece
+            for term in [piece.strip("`")] if is_name else terms(piece):
+                roles[term].add((rejected, direction))
+    return {term: frozenset(found) for term, found in roles.items()}
+
+
+def _reversed(a: _Gist, b: _Gist) -> bool:
+    """Two things have changed places, as in "from savings to checking" and its opposite."""
+    moves = {(a.roles[term], b.roles[term]) for term in a.roles.keys() & b.roles.keys()}
+    return any(old != new and (new, old) in moves for old, new in moves)
 
 
 def nearly_same(one: str, other: str) -> bool:
     a, b = _gist(one), _gist(other)
-    if a.pivots != b.pivots or not (a.terms and b.terms):
+    if a.pivots != b.pivots or not (a.terms and b.terms) or _reversed(a, b):
         return False
     swapped = a.terms - b.terms and b.terms - a.terms
     share = len(a.terms & b.terms) / len(a.terms | b.terms)

@@ -71,9 +71,8 @@ class Toolset:
         arguments = operation.arguments.model_validate(dict(given or {}))
         context = self._context()
         session = sessions.resolve(self._session_id, context.config.session_id)
-        context = replace(
-            context, session=session, rehearsal=context.rehearsal or rehearsals.current()
-        )
+        rehearsal = context.rehearsal or rehearsals.current() or rehearsals.of_session(session)
+        context = replace(context, session=session, rehearsal=rehearsal)
         return _carry_out(operation, context, arguments), context.config.tool_timeout_s
 
 

@@ -1,12 +1,13 @@
 """The gate's part in trials: it sees each session in order, and so knows what came after entry."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
 from mendloop.domain import fates
 from mendloop.domain.arms import is_holdout
 from mendloop.domain.events import FatesRecorded, Result, RulesRead, TrialsEntered
+from mendloop.domain.rules import Rule
 from mendloop.domain.tally import Entrant, Fate
 from mendloop.projections import trials
 from mendloop.projections.rules import Book, Shelf
@@ -45,7 +46,18 @@ class Enrolment:
 
     async def conclude(self, results: Sequence[Result]) -> None:
         """After a session's end or outcome. Whatever comes later may change its fates again."""
-        last = results[-1]
+
+        def fate_of(entrant: Entrant, rule: Rule | None) -> Fate:
+            since = [result for result in results if result.position > entrant.position]
+            return fates.fate(since, rule.signature if rule else None)
+
+        await self._record(results[-1], fate_of)
+
+    async def withdraw(self, last: Result) -> None:
+        """The session has turned out to be a replay. It has no result, and holds up no pair."""
+        await self._record(last, lambda *_: Fate())
+
+    async def _record(self, last: Result, fate_of: Callable[[Entrant, Rule | None], Fate]) -> None:
         await self.load([last.session])
         if not (known := self._entrants[last.session]):
             return
@@ -54,9 +66,7 @@ class Enrolment:
         for trial, entrant in known.items():
             if not _is_open(trial, book):
                 continue
-            rule = book.on_trial.get(trial)
-            since = [result for result in results if result.position > entrant.position]
-            fate = fates.fate(since, rule.signature if rule else None)
+            fate = fate_of(entrant, book.on_trial.get(trial))
             if fate != entrant.fate:
                 known[trial] = replace(entrant, fate=fate)
                 changed.append(known[trial])

@@ -20,12 +20,14 @@ from mendloop.producers.rehearsals import Rehearsal
 from mendloop.producers.threads import Threads
 from mendloop.producers.user_calls import Origin, call_user
 from mendloop.projections import history
+from mendloop.projections.step import Step, transact
 from mendloop.store import markers
 from mendloop.store.clock import new_id
 from mendloop.toolset import Toolset, briefing, traces
 from mendloop.toolset.catalogue import TASK_OPERATIONS
 from mendloop.toolset.operation import Context
 from mendloop.toolset.replaying import EvalCase, ReplayContext, ReplayFunction
+from mendloop.workers.enrolment import Enrolment
 
 log = get_logger(__name__)
 
@@ -48,7 +50,7 @@ class Runner:
 
     async def run(self, case: Case, candidates: Collection[str], tested: Rule | None = None) -> Run:
         """With the active rules and these candidates. It must look for the `tested` rule."""
-        rehearsal = Rehearsal(frozenset(candidates))
+        rehearsal = Rehearsal(frozenset(candidates), tested.id if tested else None)
         try:
             seconds, microseconds = await self._store.redis.time()
             session = await self._call(case, rehearsal)
@@ -78,7 +80,8 @@ class Runner:
         try:
             async with asyncio.timeout(seconds) as limit:
                 call = partial(self._function, given, context)
-                answer = await call_user(call, origin, self._threads, seconds)
+                with rehearsal.known_as(context.session_id):
+                    answer = await call_user(call, origin, self._threads, seconds)
         except Exception as error:
             what = (
                 f"took over {seconds:g} s" if limit.expired() else f"raised {type(error).__name__}"
@@ -129,4 +132,11 @@ class Runner:
         results = [result for result in stored if result.position >= began]
         if not all(turn.replay for turn in history.turns(results)):
             log.warning("a replay's turns passed for live ones: publish them as context.session_id")
+        if results:
+            await transact(self._context.views, partial(self._withdraw, results[-1]))
         return results
+
+    async def _withdraw(self, last: Result, step: Step) -> None:
+        """A read under an id of its own, outside the context, passes for a live session's."""
+        await step.get_absolute([(step.keys.marker(last.session), markers.PASSED)])
+        await Enrolment(step, self._context.shelf).withdraw(last)

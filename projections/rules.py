@@ -1,5 +1,8 @@
 """The rules view. Readers keep a copy, and fetch it again only when its version has changed."""
 
+import asyncio
+import math
+import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -11,13 +14,15 @@ from mendloop.domain.likeness import nearly_same
 from mendloop.domain.rules import Rule, fingerprint
 from mendloop.domain.search import Index
 from mendloop.projections.access import Guarded, Views, ViewWriter
-from mendloop.store.errors import ConflictError
+from mendloop.store.errors import ConflictError, is_outage
 
 _RULES = "rules:all"
 _EXEMPT = "rules:exempt"
 _READS = "rules:reads"
 _STATE = "rules:state"
 _VERSION = "version"
+_REFRESH_S = 10.0
+_RETRY_S = 1.0
 
 _rule = msgspec.json.Decoder(Rule)
 
@@ -75,10 +80,54 @@ class Shelf:
     def __init__(self, views: Views) -> None:
         self._views = views
         self.book = Book()
+        self._ever_read = False
+        # Since when the store has owed an answer. After a failure, since for ever.
+        self._asked_at: float | None = None
+        self._reads: set[asyncio.Task[Book]] = set()
 
     async def current(self) -> Book:
         (version,) = await self._views.read(("HGET", _STATE, _VERSION))
-        return self.book if version == self.book.version else await self._fetch()
+        book = self.book if version == self.book.version else await self._fetch()
+        self._ever_read, self._asked_at = True, None
+        return book
+
+    def time_left(self, patience_s: float) -> float:
+        """For a reader about to ask. Readers wait out one silence together, not one each."""
+        now = time.monotonic()
+        self._asked_at = asked_at = self._asked_at or now
+        return max(asked_at + patience_s - now, 0.0)
+
+    async def last_known(self, patience_s: float) -> tuple[Book, bool]:
+        """The book, and whether it is stale. An outage raises only if none was ever read."""
+        wait_s = self.time_left(patience_s)
+        # A read begun earlier could miss the caller's own write, so only an overdue one is shared.
+        read = self._begin_read() if wait_s or not self._reads else next(iter(self._reads))
+        if not self._ever_read:
+            return await asyncio.shield(read), False
+        if wait_s:
+            await asyncio.wait([read], timeout=wait_s)
+        if not read.done() or ((error := read.exception()) and is_outage(error)):
+            return self.book, True
+        return read.result(), False
+
+    async def keep_fresh(self, every_s: float = _REFRESH_S) -> None:
+        """Until cancelled, so that an idle process has a recent book when the store goes away."""
+        while True:
+            self.time_left(0)
+            await asyncio.wait([self._begin_read()])
+            await asyncio.sleep(every_s if self._asked_at is None else min(every_s, _RETRY_S))
+
+    def _begin_read(self) -> asyncio.Task[Book]:
+        """It outlives its reader's patience, and so notices when the store is back."""
+        read = asyncio.create_task(self.current())
+        self._reads.add(read)
+        read.add_done_callback(self._end_read)
+        return read
+
+    def _end_read(self, read: asyncio.Task[Book]) -> None:
+        self._reads.discard(read)
+        if not read.cancelled() and (error := read.exception()):
+            self._asked_at = -math.inf if is_outage(error) else None
 
     async def for_step(self, step: Guarded) -> Book:
         """Any other change to the rules fails the step, so dedup and the cap hold fleet-wide."""
@@ -94,6 +143,7 @@ class Shelf:
         )
         sets = {rule.decode(): frozenset(held.decode().split()) for rule, held in exempt.items()}
         self.book = Book(map(_rule.decode, bodies), sets, version)
+        self._ever_read = True
         return self.book
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from mendloop.domain.events import NoticeResolved
+from mendloop.domain.guard import scrubbed
 from mendloop.domain.ids import explanation_id
 from mendloop.projections import history, mailbox
 from mendloop.projections.step import Step, transact
@@ -85,14 +86,14 @@ class ReadArguments(Arguments):
 async def read(context: Context, arguments: ReadArguments) -> Reply:
     """Read one notice in full, with the traces that it flagged."""
     notice = await find(context, arguments.notice_id)
-    store = context.views.store
+    store, sight = context.views.store, await context.sight()
     bodies = await store.content(notice.trace_ids)
     flagged = [
         {
             "trace_id": trace_id,
-            "trace": body and shown_trace(body, _DUMP_BYTES),
+            "trace": body and shown_trace(body, _DUMP_BYTES, sight),
             "scores": await _scores(context, trace_id),
-            "reasons": await traces.reasons(store, trace_id),
+            "reasons": sight.veil(await traces.reasons(store, trace_id)),
         }
         for trace_id, body in zip(notice.trace_ids, bodies, strict=True)
     ]
@@ -100,9 +101,9 @@ async def read(context: Context, arguments: ReadArguments) -> Reply:
     dump = {
         "warning": UNTRUSTED,
         "traces": flagged,
-        "repair_explanation": explanation and msgspec.json.decode(explanation),
+        "repair_explanation": explanation and sight.veil(msgspec.json.decode(explanation)),
     }
-    return {"notice": _in_full(notice), "dump": (await context.sight()).veil(dump)}
+    return {"notice": sight.veil(_in_full(notice)), "dump": dump}
 
 
 async def _scores(context: Context, trace_id: str) -> dict[str, float]:
@@ -119,7 +120,8 @@ class AckArguments(ReadArguments):
 async def acknowledge(context: Context, arguments: AckArguments) -> Reply:
     """Mark a notice as dealt with, naming the rule that addresses it if there is one."""
     notice = await find(context, arguments.notice_id)
-    if arguments.rule_id and arguments.rule_id not in (await context.shelf.current()).by_id:
+    sight = await context.sight()
+    if arguments.rule_id and arguments.rule_id not in sight.book.by_id:
         raise RefusedError(f"rule_id: there is no rule {arguments.rule_id!r}")
 
     async def decide(step: Step) -> NoticeResolved:
@@ -135,9 +137,10 @@ async def acknowledge(context: Context, arguments: AckArguments) -> Reply:
             resolution="acknowledged",
             actor=context.actor,
             rule_id=arguments.rule_id,
-            note=arguments.note,
+            note=arguments.note and scrubbed(arguments.note),
         )
         step.append(resolved)
         return resolved
 
-    return {"notice": _in_full(replace(notice, resolved=await transact(context.views, decide)))}
+    answered = replace(notice, resolved=await transact(context.views, decide))
+    return {"notice": sight.veil(_in_full(answered))}

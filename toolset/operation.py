@@ -12,7 +12,7 @@ from mendloop.config import HarnessConfig
 from mendloop.domain.limits import MAX_ID_CHARS, MAX_NOTE_CHARS
 from mendloop.domain.text import is_printable
 from mendloop.producers.producer import Producer
-from mendloop.producers.rehearsals import Rehearsal
+from mendloop.producers.rehearsals import Rehearsal, of_session
 from mendloop.projections.access import Views
 from mendloop.projections.rules import Book, Shelf
 from mendloop.toolset.pandaprobe import Platform
@@ -20,6 +20,8 @@ from mendloop.toolset.sight import Sight
 
 Reply = dict[str, Any]
 T = TypeVar("T")
+
+_PATIENCE_S = 1.0
 
 
 class RefusedError(Exception):
@@ -46,13 +48,25 @@ class Context:
     def actor(self) -> str:
         return "operator" if self.is_operator else "agent"
 
-    def sight_of(self, book: Book) -> Sight:
+    def sight_of(self, book: Book, *, stale: bool = False) -> Sight:
         return Sight(
-            book, self.config, self.producer, self.session, self.rehearsal, self.is_operator
+            book,
+            self.config,
+            self.producer,
+            self.session,
+            self.rehearsal or of_session(self.session),
+            operator=self.is_operator,
+            for_task=self.for_task,
+            stale=stale,
         )
 
     async def sight(self) -> Sight:
         return self.sight_of(await self.shelf.current())
+
+    async def last_known_sight(self) -> Sight:
+        """For reads that an agent's work depends on, which must outlast the store."""
+        book, stale = await self.shelf.last_known(min(_PATIENCE_S, self.config.tool_timeout_s / 2))
+        return self.sight_of(book, stale=stale)
 
 
 class Arguments(BaseModel):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from mendloop.domain.rules import GLOBAL_SCOPE, Rule
 from mendloop.toolset.operation import Arguments, Context, Reply, bounded, operation
-from mendloop.toolset.rules import LISTED, Scope, show_first
+from mendloop.toolset.rules import LISTED, Scope, freshness, show_first
 
 
 def as_text(rules: Sequence[Rule]) -> str:
@@ -18,13 +18,14 @@ def as_text(rules: Sequence[Rule]) -> str:
 @operation("harness_rules_list")
 async def index(context: Context, arguments: Arguments) -> Reply:
     """List the topics (scopes) under which operating rules for this agent are filed."""
-    scopes, extent = bounded((await context.sight()).scopes, LISTED)
+    sight = await context.last_known_sight()
+    scopes, extent = bounded(sight.scopes, LISTED)
     content = (
         f"Rules are filed under: {', '.join(scopes)}. Read a scope with harness_rules_read."
         if scopes
         else "There are no rules yet."
     )
-    return {"content": content, "scopes": list(scopes), **extent}
+    return {**freshness(sight, content), "scopes": list(scopes), **extent}
 
 
 class ReadArguments(Arguments):
@@ -34,7 +35,7 @@ class ReadArguments(Arguments):
 @operation("harness_rules_read")
 async def read(context: Context, arguments: ReadArguments) -> Reply:
     """Read the operating rules in one scope. They were learned from this agent's own failures."""
-    sight, scope = await context.sight(), arguments.scope
+    sight, scope = await context.last_known_sight(), arguments.scope
     filed = sorted(
         (r for r in sight.book.live if r.scope == scope), key=lambda r: r.status != "active"
     )
@@ -44,7 +45,7 @@ async def read(context: Context, arguments: ReadArguments) -> Reply:
         content += f"\nOther scopes: {', '.join(others)}."
     return {
         "scope": scope,
-        "content": content,
+        **freshness(sight, content),
         "rules": [{"id": rule.id, "status": rule.status, "rule": rule.rule} for rule in shown],
         **extent,
     }

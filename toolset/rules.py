@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec.structs import replace
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from mendloop.domain.events import NoticeRaised, VerdictReached
-from mendloop.domain.limits import MAX_RULE_CHARS, MAX_TAGS
+from mendloop.domain.guard import scrubbed
+from mendloop.domain.limits import MAX_NOTE_CHARS, MAX_RULE_CHARS, MAX_TAGS
 from mendloop.domain.provenance import Sources
 from mendloop.domain.rules import AFTER_VERDICT, GLOBAL_SCOPE, Draft, Rule, RuleStatus, tags_of
+from mendloop.domain.text import printable
 from mendloop.projections import mailbox, recent, rules, spend
 from mendloop.projections.step import Step, transact
 from mendloop.store.clock import now
@@ -31,6 +33,7 @@ from mendloop.toolset.sight import Sight
 
 LISTED = 200
 _RECENT = 10
+_STALE = "The store is away, so this may be stale: these are the last rules known."
 
 Scope = Annotated[
     str,
@@ -51,6 +54,18 @@ def show_first(sight: Sight, rules: Sequence[Rule], limit: int) -> tuple[list[Ru
     listed, extent = bounded(sight.offered(rules), limit)
     shown = sight.show(listed)
     return shown, {**extent, "total": extent["total"] - len(listed) + len(shown)}
+
+
+def freshness(sight: Sight, content: str = "") -> Reply:
+    """A reply's `stale`, and its `content` if there is any."""
+    said = "\n".join(filter(None, [content, _STALE if sight.stale else ""]))
+    return {"stale": sight.stale, **({"content": said} if said else {})}
+
+
+def _count_if_sessionless(context: Context) -> None:
+    """Where agents hold the operator's toolset, this may be one that is outside every trial."""
+    if context.is_operator and context.config.repair == "agent":
+        context.producer.read_without_session()
 
 
 class AddArguments(Arguments):
@@ -104,7 +119,9 @@ async def _editor(context: Context, step: Step, reason: str | None) -> authoring
 
 
 def _as_seen(sight: Sight, rule: Rule) -> Reply:
-    return plain(rule) if sight.show([rule]) else standing.withheld(rule)
+    shown = sight.show([rule])
+    seen: Reply = plain(shown[0]) if shown else sight.veil(standing.withheld(rule), rule)
+    return seen
 
 
 async def _sources(context: Context, notice: mailbox.Notice | None) -> Sources:
@@ -124,8 +141,13 @@ class StatusArguments(Arguments):
     rule_id: Id
 
 
+def _fit_for_the_journal(reason: object) -> str:
+    """A bad rule must be able to go, so no reason is refused."""
+    return printable(scrubbed(" ".join(str(reason).split())))[:MAX_NOTE_CHARS]
+
+
 class RetireArguments(StatusArguments):
-    reason: Note | None = None
+    reason: Annotated[str, BeforeValidator(_fit_for_the_journal)] | None = None
 
 
 @operation("harness_rule_retire")
@@ -146,7 +168,8 @@ async def status(context: Context, arguments: StatusArguments) -> Reply:
     sight = await context.sight()
     rule = authoring.find(sight.book, arguments.rule_id)
     (lifecycle,) = await standing.lifecycles(context.views, context.config, [rule])
-    return {"rule": _as_seen(sight, rule), "lifecycle": lifecycle}
+    _count_if_sessionless(context)
+    return {"rule": _as_seen(sight, rule), "lifecycle": sight.veil(lifecycle, rule)}
 
 
 class ListArguments(Arguments):
@@ -164,7 +187,8 @@ class SearchArguments(Arguments):
 @operation("harness_rules_search")
 async def search(context: Context, arguments: SearchArguments) -> Reply:
     """Find the rules that bear on a task or a tool, the most relevant first."""
-    sight = await context.sight()
+    sight = await context.last_known_sight()
+    _count_if_sessionless(context)
     matches = [
         (rule, score)
         for rule, score in sight.book.index.search(arguments.query)
@@ -172,16 +196,18 @@ async def search(context: Context, arguments: SearchArguments) -> Reply:
     ]
     scores = {rule.id: score for rule, score in matches}
     shown, extent = show_first(sight, [rule for rule, _ in matches], arguments.limit)
-    return {"rules": [{**plain(r), "score": round(scores[r.id], 4)} for r in shown], **extent}
+    found = [{**plain(rule), "score": round(scores[rule.id], 4)} for rule in shown]
+    return {"rules": found, **extent, **freshness(sight)}
 
 
 @operation("harness_rules_list")
 async def list_rules(context: Context, arguments: ListArguments) -> Reply:
     """List the rules, all of them or those with one status. Live rules come first."""
-    sight = await context.sight()
+    sight = await context.last_known_sight()
+    _count_if_sessionless(context)
     chosen = [rule for rule in sight.book.by_id.values() if arguments.status in (None, rule.status)]
     shown, extent = show_first(sight, sorted(chosen, key=lambda rule: not rule.live), LISTED)
-    return {"rules": plain(shown), **extent}
+    return {"rules": plain(shown), **extent, **freshness(sight)}
 
 
 @operation("harness_reflect")

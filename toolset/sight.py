@@ -1,19 +1,29 @@
 """Which rules a reader may see: approval, the holdout, its trial arms, or a replay's arm."""
 
+import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+
+from msgspec.structs import replace
 
 from mendloop.config import HarnessConfig
 from mendloop.domain import arms
 from mendloop.domain.arms import Exposure
-from mendloop.domain.ids import session_digest
+from mendloop.domain.ids import fraction, session_digest
 from mendloop.domain.rules import Rule
 from mendloop.producers.producer import Producer
 from mendloop.producers.rehearsals import Rehearsal
 from mendloop.projections.rules import Book
 
 WITHHELD = "[withheld from this session]"
+
+# A shorter rationale could be anybody's words.
+_TELLING_CHARS = 20
+_WORD = re.compile(r"[^\W_]+")
+_GAP = r"(?:\\u[0-9a-f]{4}|\\[nrt]|[\W_]){1,80}?"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +34,13 @@ class Sight:
     session: str | None
     rehearsal: Rehearsal | None
     operator: bool
+    for_task: bool = False
+    # The store is away, and the book is the last that this process read.
+    stale: bool = False
 
     def offered(self, rules: Iterable[Rule]) -> list[Rule]:
         """What a read chooses from. It is the same in both arms, so that entry is too."""
-        return [rule for rule in rules if self.operator or is_released(rule, self.config)]
+        return [rule for rule in rules if self.operator or self._is_offered(rule)]
 
     @property
     def scopes(self) -> list[str]:
@@ -44,10 +57,13 @@ class Sight:
             self.producer.rules_read(self.session, ids, self._exposures(self.session, offered))
         elif not self.operator:
             self.producer.read_without_session()
-        return shown
+        return [
+            replace(r, retired_reason=self.veil(r.retired_reason)) if r.retired_reason else r
+            for r in shown
+        ]
 
     def sees(self, rule: Rule) -> bool:
-        if self.operator or not is_released(rule, self.config):
+        if self.operator or not self._is_offered(rule):
             return self.operator
         if self.rehearsal:
             return rule.status != "candidate" or rule.id in self.rehearsal.candidates
@@ -61,10 +77,26 @@ class Sight:
             or arms.arm_in(rule.trial_key, self.session) == "shown"
         )
 
-    def veil(self, value: Any) -> Any:
-        """Other sessions' traces hold the rules that they read."""
-        texts = [rule.rule for rule in self.book.live if not self.sees(rule)]
-        return _without(texts, value) if texts else value
+    def turn_of(self, rule: Rule) -> tuple[bool, float]:
+        """Orders the candidates that compete for a place, whatever the reader's arms."""
+        if self.rehearsal:
+            return rule.id != self.rehearsal.tested, 0.0
+        session = self.session or ""
+        return not self._is_exempt(rule, session), fraction("turn", rule.id, session)
+
+    def veil(self, value: Any, *also: Rule) -> Any:
+        """Other sessions' traces and notes hold the rules that they read."""
+        hidden = [rule for rule in (*self.book.live, *also) if not self.sees(rule)]
+        texts = [rule.rule for rule in hidden]
+        texts += [rule.rationale for rule in hidden if len(rule.rationale) >= _TELLING_CHARS]
+        # The longest first, since one rule may begin with the whole of another.
+        patterns = [_spellings(text) for text in sorted(texts, key=len, reverse=True)]
+        return _without(patterns, value) if patterns else value
+
+    def _is_offered(self, rule: Rule) -> bool:
+        """Whoever writes rules needs to know which did harm. A task agent might follow one."""
+        did_harm = rule.verdict == "harmful" and not rule.live
+        return is_released(rule, self.config) and not (self.for_task and did_harm)
 
     def _exposures(self, session: str, offered: list[Rule]) -> list[Exposure]:
         share, exposures = self.config.holdout_share, []
@@ -90,11 +122,27 @@ def is_released(rule: Rule, config: HarnessConfig) -> bool:
     return rule.trial is not None and not config.require_approval
 
 
-def _without(texts: list[str], value: Any) -> Any:
+@lru_cache(maxsize=1_024)
+def _spellings(text: str) -> re.Pattern[str]:
+    """The text's words in any case and punctuation, however often they were encoded as JSON."""
+
+    def letter(character: str) -> str:
+        if character.isascii():
+            return character
+        escaped = json.dumps(character).strip('"').replace("\\", r"\\{1,16}")
+        return f"(?:{character}|{escaped})"
+
+    words = ["".join(map(letter, word)) for word in _WORD.findall(text)] or [re.escape(text)]
+    # Atomic, or a quotation that breaks off would be tried again for each way to split its gaps.
+    rest = "".join(f"(?>{_GAP}{word})" for word in words[1:])
+    return re.compile(words[0] + rest, re.IGNORECASE)
+
+
+def _without(patterns: list[re.Pattern[str]], value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _without(texts, child) for name, child in value.items()}
+        return {name: _without(patterns, child) for name, child in value.items()}
     if isinstance(value, list):
-        return [_without(texts, child) for child in value]
-    for text in texts if isinstance(value, str) else ():
-        value = value.replace(text, WITHHELD)
+        return [_without(patterns, child) for child in value]
+    for pattern in patterns if isinstance(value, str) else ():
+        value = pattern.sub(WITHHELD, value)
     return value

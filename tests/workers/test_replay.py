@@ -6,11 +6,13 @@ import uuid
 
 import pytest
 
+from mendloop.domain.tally import Fate
+from mendloop.producers.rehearsals import PREFIX
 from mendloop.projections.check import check
 from tests import rig
 from tests.rig import events, ok, on_store, settled
 from tests.talk import double_charge, turn
-from tests.trying import add, lifecycle
+from tests.trying import add, lifecycle, seen_by
 
 
 def agent(harness, outcome, calls=None):
@@ -201,3 +203,54 @@ async def test_a_rule_that_crashes_the_agent_on_a_protected_win_is_not_promoted(
     found = await lifecycle(harness, rule)
     assert (found["status"], found["replays"]["won"]) == ("candidate", 8)
     assert [arm["lost_replays"] for arm in found["arms"].values()] == [6, 0]
+
+
+async def test_a_thread_outside_the_context_gets_the_arm_under_test_by_its_session_id(hosting):
+    def in_a_thread(harness):
+        def work(session):
+            seen = "Never" in harness().system_context(session)
+            read = harness().task_tools.for_session(session).call_sync("harness_rules_read")
+            assert seen == bool(read["rules"])
+            harness().on_turn_end(turn(session))
+            harness().record_outcome(session, seen)
+
+        async def replay(case, context):
+            await asyncio.get_running_loop().run_in_executor(None, work, context.session_id)
+            return context.session_id
+
+        return replay
+
+    harness = hosting(in_a_thread, rule_delivery="inline")
+    await settled(harness, double_charge("bad", ask="Charge my card.", replay_input="pay"))
+    assert await harness.settle_validation(60)
+    (verdict,) = await events(harness, "verdict_reached")
+    assert "won 7 and lost 0 of 7" in verdict.reason
+    assert await events(harness, "trials_entered") == []
+
+
+async def test_a_replay_in_another_process_enters_no_trial(harness):
+    await add(harness)
+    assert [await seen_by(harness, f"{PREFIX}-{n}") for n in range(12)] == [set()] * 12
+    assert await harness.settle_validation(60)
+    assert await events(harness, "trials_entered") == []
+
+
+async def test_an_entrant_that_turns_out_to_be_a_replay_has_no_result(hosting):
+    def reading_outside(harness):
+        async def replay(case, context):
+            session = f"run-{uuid.uuid4()}"
+            read = harness().task_tools.for_session(session).call_sync
+            await asyncio.get_running_loop().run_in_executor(None, read, "harness_rules_read")
+            harness().on_turn_end(turn(session))
+            return session
+
+        return replay
+
+    harness = hosting(reading_outside, replay_max_pairs=2)
+    await fail_once(harness)
+    assert await harness.settle_validation(60)
+    entered = [event.session for event in await events(harness, "trials_entered")]
+    fates = {e.session: e.entrants[0].fate for e in await events(harness, "fates_recorded")}
+    assert entered
+    assert fates == dict.fromkeys(entered, Fate())
+    assert (await on_store(harness, check)).differences == {}

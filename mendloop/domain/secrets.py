@@ -182,8 +182,11 @@ def _replace_named(text: str, stand_in: StandIn) -> str:
 
 
 def _secret_after(text: str, at: int) -> tuple[int, int] | None:
-    name = _NAME.search(_ESCAPE.sub("\n", text[max(at - 48, 0) : at]))
+    before = _ESCAPE.sub("\n", text[max(at - 48, 0) : at])
+    name = _NAME.search(before)
     if not (name and (named := naming(name[0])) and (found := _ASSIGNED.match(text, at))):
+        return None
+    if before.endswith(MARK + name[0]):
         return None
     if found["quoted"]:
         return found.span("quoted") if is_secret(named, found["quoted"]) else None

@@ -75,6 +75,9 @@ def test_ordinary_text_is_left_alone(text):
 @pytest.mark.parametrize(("form", "secret"), SECRETS)
 def test_a_secret_is_found_however_often_it_was_encoded(form, secret):
     text = form.format(secret)
+    once = BUILT_IN.text(text)
+    assert len(re.findall(r"\[redacted:\w+:\w{8}]", once)) == once.count("[redacted:") == 1
+    assert BUILT_IN.text(once) == once
     for _ in range(3):
         assert secret not in BUILT_IN.text(text)
         text = json.dumps({"output": text})

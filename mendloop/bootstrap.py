@@ -147,9 +147,8 @@ class Parts:
         self._warming = asyncio.create_task(self._warm_up())
 
     async def _warm_up(self) -> None:
-        """Some Pythons start no thread at exit, and a first connection needs one for DNS."""
-        with suppress(Exception):
-            await self.context.shelf.current()
+        """It also connects now: some Pythons start no thread at exit, and DNS needs one."""
+        await self.context.shelf.keep_fresh()
 
     async def drain(self) -> None:
         """These workers may be the only ones, so they get time to finish what was published."""

@@ -226,7 +226,11 @@ class HarnessConfig(BaseSettings):
 
     @property
     def trial_terms(self) -> Terms:
-        return Terms(self.trial_failure_budget, self.promote_on_breaches)
+        return Terms(
+            self.trial_failure_budget,
+            self.promote_on_breaches,
+            sampled=0 < self.judge_sample_rate < 1,
+        )
 
     @property
     def gate(self) -> GateSettings:

@@ -3,8 +3,9 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 import msgspec
 
@@ -55,6 +56,8 @@ class Book:
         self.on_trial = {rule.trial_key: rule for rule in self.live if rule.on_trial}
         # By rule, the digests of the sessions that see it whatever their arm.
         self.exempt = exempt or {}
+        # For readers, to keep what they have worked out from these rules.
+        self.derived: dict[Hashable, Any] = {}
 
     @cached_property
     def index(self) -> Index:

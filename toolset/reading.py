@@ -36,10 +36,7 @@ class ReadArguments(Arguments):
 async def read(context: Context, arguments: ReadArguments) -> Reply:
     """Read the operating rules in one scope. They were learned from this agent's own failures."""
     sight, scope = await context.last_known_sight(), arguments.scope
-    filed = sorted(
-        (r for r in sight.book.live if r.scope == scope), key=lambda r: r.status != "active"
-    )
-    shown, extent = show_first(sight, filed, LISTED)
+    shown, extent = show_first(sight, sight.by_scope.get(scope, []), LISTED)
     content = as_text(shown) or f"There are no rules under {scope}."
     if others := [name for name in sight.scopes if name != scope][:LISTED]:
         content += f"\nOther scopes: {', '.join(others)}."

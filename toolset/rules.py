@@ -189,13 +189,9 @@ async def search(context: Context, arguments: SearchArguments) -> Reply:
     """Find the rules that bear on a task or a tool, the most relevant first."""
     sight = await context.last_known_sight()
     _count_if_sessionless(context)
-    matches = [
-        (rule, score)
-        for rule, score in sight.book.index.search(arguments.query)
-        if (rule.status == arguments.status if arguments.status else rule.live)
-    ]
-    scores = {rule.id: score for rule, score in matches}
-    shown, extent = show_first(sight, [rule for rule, _ in matches], arguments.limit)
+    best, total = sight.search(arguments.query, arguments.status, arguments.limit)
+    scores, shown = {rule.id: score for rule, score in best}, sight.show(rule for rule, _ in best)
+    extent = {"total": total - len(best) + len(shown), "truncated": total > len(best)}
     found = [{**plain(rule), "score": round(scores[rule.id], 4)} for rule in shown]
     return {"rules": found, **extent, **freshness(sight)}
 

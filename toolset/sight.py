@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from itertools import groupby
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -13,10 +14,12 @@ from mendloop.config import HarnessConfig
 from mendloop.domain import arms
 from mendloop.domain.arms import Exposure
 from mendloop.domain.ids import fraction, session_digest
-from mendloop.domain.rules import Rule
+from mendloop.domain.rules import Rule, RuleStatus
 from mendloop.producers.producer import Producer
 from mendloop.producers.rehearsals import Rehearsal
 from mendloop.projections.rules import Book
+
+T = TypeVar("T")
 
 WITHHELD = "[withheld from this session]"
 
@@ -44,7 +47,39 @@ class Sight:
 
     @property
     def scopes(self) -> list[str]:
-        return sorted({rule.scope for rule in self.offered(self.book.live)})
+        return list(self.by_scope)
+
+    @property
+    def by_scope(self) -> dict[str, list[Rule]]:
+        """The live rules on offer, active ones first."""
+
+        def file() -> dict[str, list[Rule]]:
+            rules = sorted(
+                self.offered(self.book.live), key=lambda r: (r.scope, r.status != "active")
+            )
+            return {scope: list(filed) for scope, filed in groupby(rules, lambda rule: rule.scope)}
+
+        return self._derived("scopes", file)
+
+    def search(
+        self, query: str, status: RuleStatus | None, limit: int
+    ) -> tuple[list[tuple[Rule, float]], int]:
+        """The best matches on offer, live ones by default, and how many there are."""
+
+        def among() -> frozenset[int]:
+            offered = self.offered(self.book.by_id.values())
+            return self.book.index.numbers_of(
+                r for r in offered if (r.status == status if status else r.live)
+            )
+
+        return self.book.index.best(query, limit, self._derived(f"search:{status}", among))
+
+    def _derived(self, name: str, derive: Callable[[], T]) -> T:
+        """So that a read does not walk every rule. The key is all that `offered` depends on."""
+        key = (name, self.operator, self.for_task, self.config.require_approval)
+        if key not in self.book.derived:
+            self.book.derived[key] = derive()
+        return cast(T, self.book.derived[key])
 
     def show(self, chosen: Iterable[Rule]) -> list[Rule]:
         """All rule text leaves through here, which puts the read on record."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from mendloop.config import HarnessConfig
 from mendloop.domain import betting, verdicts
@@ -23,10 +22,6 @@ def withheld(rule: Rule) -> Reply:
     """A rule, for a session that may not read it."""
     hidden: Reply = {"rule": WITHHELD, "rationale": WITHHELD, "tags": [], "signature": None}
     return {**plain(rule), **hidden, "withheld": True}
-
-
-def terms(config: HarnessConfig) -> verdicts.Terms:
-    return replace(config.trial_terms, sampled=0 < config.judge_sample_rate < 1)
 
 
 async def lifecycles(views: Views, config: HarnessConfig, rules: Sequence[Rule]) -> list[Reply]:
@@ -97,7 +92,7 @@ def _sentence(rule: Rule, config: HarnessConfig, tally: Tally) -> str:
         return f"Promoted by an operator; {verdicts.figures(tally)}."
     if not is_released(rule, config):
         return f"Waiting for approval: run `mendloop rules approve {rule.id}`."
-    return verdict.sentence if verdict else verdicts.progress(tally, terms(config))
+    return verdict.sentence if verdict else verdicts.progress(tally, config.trial_terms)
 
 
 async def holdout(views: Views) -> Reply | None:

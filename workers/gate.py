@@ -153,6 +153,8 @@ class _Pass:
         earlier.append(result)
         await filing.file()
         if result.replay:
+            if not isinstance(result, TurnScored):
+                await self._enrolment.withdraw(result)
             return True
         if isinstance(result, TurnScored):
             for metric in noise.graded(result.scores):

@@ -99,14 +99,16 @@ def rebuild(server: rig.Server) -> Iterator[Figure]:
 
 
 def _timed(tools: Toolset, name: str, arguments: dict[str, object], listed: str) -> float:
-    took = []
-    for _ in range(300):
+    took, found = [], 0
+    for number in range(300):
         started = time.perf_counter()
-        reply = tools.call_sync(name, arguments)
+        reply = tools.for_session(f"reader-{number}").call_sync(name, arguments)
         took.append(1_000 * (time.perf_counter() - started))
-        if not reply.get(listed):
-            raise click.ClickException(f"{name} gave nothing: {reply}")
+        found += bool(reply.get(listed))
         time.sleep(0.003)
+    # A session may be in the control arm of every match.
+    if found < 0.9 * len(took):
+        raise click.ClickException(f"{name} gave nothing: {reply}")
     return median(took)
 
 
@@ -121,12 +123,11 @@ def rules(server: rig.Server) -> Iterator[Figure]:
                 harness.toolset.call_sync("harness_rule_add", {**fields, "tags": [topic]})
             if harness.toolset.call_sync("harness_rules_list")["total"] != size:
                 raise click.ClickException("the rules were not all added")
-            tools = harness.task_tools.for_session("reader")
             for name, arguments in (
-                ("harness_rules_search", {"query": "confirm the refund terms", "limit": 20}),
+                ("harness_rules_search", {"query": "confirm the refund terms"}),
                 ("harness_rules_read", {"scope": "topic-1"}),
             ):
-                took = _timed(tools, name, dict(arguments), "rules")
+                took = _timed(harness.task_tools, name, dict(arguments), "rules")
                 yield Figure(
                     f"{name}, {size:,} rules: p50, ms", f"{took:.2f}", "at most 2", took <= 2
                 )

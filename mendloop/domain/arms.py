@@ -1,5 +1,6 @@
 """Which rules a session is shown. It is a hash, so every replica agrees without asking."""
 
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -27,6 +28,7 @@ def rule_of(trial: str) -> str:
     return trial.rpartition("/")[0]
 
 
+@lru_cache(maxsize=1_024)
 def arm_in(trial: str, session: str) -> Arm:
     return "control" if fraction(trial, session) < 0.5 else "shown"
 

@@ -5,11 +5,11 @@ from hashlib import sha256
 
 
 def digest(*parts: str | bytes, size: int = 10) -> str:
-    hasher = sha256()
+    framed = b""
     for part in parts:
         data = part if isinstance(part, bytes) else part.encode("utf-8", "surrogatepass")
-        hasher.update(b"%d:%b" % (len(data), data))
-    return hasher.hexdigest()[: 2 * size]
+        framed += b"%d:%b" % (len(data), data)
+    return sha256(framed).hexdigest()[: 2 * size]
 
 
 @lru_cache(maxsize=4_096)

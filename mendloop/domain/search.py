@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import lru_cache
 from itertools import groupby
 
@@ -66,17 +66,34 @@ class Index:
             topics = rule.tags if rule.scope == GLOBAL_SCOPE else (*rule.tags, rule.scope)
             for term in set(terms(" ".join(topics))):
                 self._postings[term][number] = self._postings[term].get(number, 0) + _TAG_WEIGHT
+        for posting in self._postings.values():
+            rarity = math.log(1 + (len(self._rules) - len(posting) + 0.5) / (len(posting) + 0.5))
+            for number in posting:
+                posting[number] *= rarity
 
     def search(self, query: str) -> list[tuple[Rule, float]]:
         """Every rule that shares a term with the query, best first."""
-        scores: dict[int, float] = defaultdict(float)
-        for term in dict.fromkeys(terms(query)):
-            posting = self._postings.get(term, {})
-            rarity = math.log(1 + (len(self._rules) - len(posting) + 0.5) / (len(posting) + 0.5))
+        return self.best(query, len(self._rules))[0]
+
+    def best(
+        self, query: str, limit: int, among: Set[int] | None = None
+    ) -> tuple[list[tuple[Rule, float]], int]:
+        """The best matches, and how many there are. `among` comes from `numbers_of`."""
+        scores: dict[int, float] = {}
+        postings = [self._postings.get(term, {}) for term in dict.fromkeys(terms(query))]
+        for posting in sorted(postings, key=len, reverse=True):
+            if not scores:
+                scores = dict(posting)
+                continue
             for number, weight in posting.items():
-                scores[number] += rarity * weight
-        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-        return [(self._rules[number], scores[number]) for number in ranked]
+                scores[number] = scores.get(number, 0.0) + weight
+        matching = scores if among is None else list(filter(among.__contains__, scores))
+        ranked = sorted(matching, key=scores.__getitem__, reverse=True)[:limit]
+        return [(self._rules[number], scores[number]) for number in ranked], len(matching)
+
+    def numbers_of(self, rules: Iterable[Rule]) -> frozenset[int]:
+        ids = {rule.id for rule in rules}
+        return frozenset(number for number, rule in enumerate(self._rules) if rule.id in ids)
 
 
 def _weighted_terms(rule: Rule) -> dict[str, float]:

@@ -35,11 +35,13 @@ _PATTERNS = (
         (
             *("sk-", "k_live_", "k_test_", "whsec_", "AKIA", "ASIA", "AIza", "xox", "hf_"),
             *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-"),
+            *("gsk_", "npm_", "SG.", "ya29."),
         ),
-        rf"(?=[srwAxgh]){_START}"
+        rf"(?=[srwAxghnSy]){_START}"
         r"(sk-(?=[\w-]{0,200}\d)[\w-]{16,}|(?:[sr]k_(?:live|test)|whsec)_\w{10,}"
         r"|(?:AKIA|ASIA)[0-9A-Z]{16}\b|AIza[\w-]{30,}|xox[abeprs]-[\w-]{10,}"
-        r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|hf_[A-Za-z0-9]{30,})",
+        r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|(?:hf|gsk|npm)_[A-Za-z0-9]{30,}"
+        r"|SG\.[\w-]{16,}\.[\w-]{16,}|ya29\.[\w-]{30,})",
     ),
     ("token", ("eyJ",), rf"(?<![_-]){_START}(eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w-]*)"),
     (

@@ -9,6 +9,8 @@ from tests.rig import on_store, settled
 from tests.talk import call, turn
 
 SECRETS = [
+    ("registry {}", "npm_" + "a1B2" * 9),
+    ("oauth {}", "ya29." + "a1B2" * 9),
     ("my key is {}", "sk-ant-api03-a1b2c3d4e5f6g7h8i9"),
     ("aws {} there", "AKIAIOSFODNN7EXAMPLE"),
     ("Authorization: Bearer {}", "a1b2c3d4e5f6g7h8"),

@@ -26,7 +26,6 @@ from mendloop.projections.rules import Shelf
 from mendloop.projections.step import Step, transact
 from mendloop.store.clock import now, stamp
 from mendloop.store.keys import Stage
-from mendloop.toolset import standing
 from mendloop.toolset.authoring import Editor
 from mendloop.workers.jobs import Batch
 from mendloop.workers.validation import idling, schedule
@@ -114,7 +113,7 @@ class Validator:
         if verdict := look.verdict(at_last=not more):
             editor.conclude(rule, verdict)
             return False
-        terms = standing.terms(self._config)
+        terms = self._config.trial_terms
         if rule.trial and not rule.trial.held and verdicts.needs_operator(tally, terms):
             editor.reason = verdicts.progress(tally, terms)
             editor.hold(rule)
@@ -177,7 +176,7 @@ class _Look:
         age, case = (now() - self._rule.trial.started_at).total_seconds(), self._next_case()
         return verdicts.decide(
             self._tally,
-            standing.terms(self._config),
+            self._config.trial_terms,
             expired=at_last and age > self._config.trial_time_limit_s,
             may_promote=case is None or case.kind != "win",
         )

@@ -7,6 +7,7 @@ import click
 from mendloop import __version__
 
 _COMMANDS = (
+    "acl",
     "asyncapi",
     "calibrate",
     "demo",

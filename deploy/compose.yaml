@@ -1,0 +1,95 @@
+# One Redis and any number of workers. From the repository's root:
+#
+#   mendloop acl --redis-url redis://redis:6379 deploy/secrets
+#   docker compose -f deploy/compose.yaml up -d --build --scale worker=3
+name: mendloop
+
+x-confined: &confined
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-mendloop: &mendloop
+  <<: *confined
+  build:
+    context: ..
+    dockerfile: deploy/Dockerfile
+    args:
+      EXTRAS: ${EXTRAS:-}
+  environment:
+    HARNESS_ARCHIVE_DIR: /var/lib/mendloop/archive
+  volumes:
+    - archive:/var/lib/mendloop/archive
+  tmpfs: [/tmp]
+  depends_on:
+    redis:
+      condition: service_healthy
+
+services:
+  redis:
+    <<: *confined
+    image: redis:8
+    user: redis
+    command:
+      - redis-server
+      - /etc/redis/redis.conf
+      - --aclfile
+      - /etc/redis/users.acl
+      - --dir
+      - /data
+      - --maxmemory
+      - ${REDIS_MAXMEMORY:-2gb}
+    env_file:
+      - path: secrets/admin.env
+    volumes:
+      - ./redis.conf:/etc/redis/redis.conf:ro
+      - ./secrets/users.acl:/etc/redis/users.acl:ro
+      - redis:/data
+    ports:
+      - 127.0.0.1:${REDIS_PORT:-6379}:6379
+    healthcheck:
+      test: [CMD, redis-cli, -e, --user, mendloop-admin, ping]
+      interval: 5s
+      timeout: 3s
+      # A large AOF takes a while to load.
+      start_period: 5m
+    stop_grace_period: 1m
+    restart: unless-stopped
+
+  worker:
+    <<: *mendloop
+    env_file:
+      - path: settings.env
+        required: false
+      - path: secrets/${HARNESS_NAMESPACE:-default}.worker.env
+    deploy:
+      replicas: 2
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - |
+          import http.client, os, sys
+          worker = http.client.HTTPConnection("127.0.0.1", int(os.environ["HARNESS_HTTP_PORT"]))
+          worker.request("GET", "/readyz")
+          sys.exit(worker.getresponse().status != 200)
+      interval: 10s
+      timeout: 5s
+      start_period: 1m
+    stop_grace_period: 30s
+    restart: unless-stopped
+
+  # docker compose -f deploy/compose.yaml run --rm operator rebuild --check
+  operator:
+    <<: *mendloop
+    profiles: [operator]
+    command: [rules, list]
+    env_file:
+      - path: settings.env
+        required: false
+      - path: secrets/${HARNESS_NAMESPACE:-default}.operator.env
+
+volumes:
+  archive:
+  redis:

@@ -107,7 +107,7 @@ class HarnessConfig(BaseSettings):
     resend_window_s: float = Field(30, ge=0, le=3_600)
 
     # Retention
-    content_ttl_s: Seconds = 30 * 86_400
+    content_ttl_s: Seconds = 7 * 86_400
     archive_dir: Path | None = None
     journal_max_events: int = Field(500_000, ge=10)
 

@@ -31,7 +31,33 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) .venv-crewai .venv-latest build dist *.egg-info
+
+# CrewAI holds openai, mcp and pydantic back, so the frameworks get two environments: `crewai` has
+# all six, and `latest` has the newest of the other five.
+.PHONY: test-adapters pin-adapters
+PINS := tests/adapters/pins
+RESOLVE := $(BIN)/uv pip compile --quiet --upgrade --no-header --no-annotate --python-version 3.11 pyproject.toml $(PINS)/tools.in
+WITHOUT_CREWAI := langgraph langchain deepagents claude-agent-sdk openai-agents mcp
+
+# Without bytecode, each process would spend ten seconds on its imports.
+test-adapters: export PYTHONDONTWRITEBYTECODE =
+test-adapters: .venv-crewai/.pinned .venv-latest/.pinned
+	.venv-crewai/bin/python -m pytest -n 2 tests/adapters $(ARGS)
+	.venv-latest/bin/python -m pytest -n 2 tests/adapters -m "not crewai" --ignore tests/adapters/test_crewai.py $(ARGS)
+
+pin-adapters: $(VENV)/.uv
+	$(RESOLVE) --extra all -o $(PINS)/crewai.txt
+	$(RESOLVE) $(addprefix --extra=,$(WITHOUT_CREWAI)) -o $(PINS)/latest.txt
+
+.venv-%/.pinned: $(PINS)/%.txt pyproject.toml | $(VENV)/.uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --exact --python $(@D) -r $< -e .
+	touch $@
+
+$(VENV)/.uv: | $(VENV)/.base
+	$(PIP) uv==0.13.15
+	touch $@
 
 .PHONY: bench-trials bench-gate bench-detection bench-judge small-model
 

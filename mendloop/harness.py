@@ -3,8 +3,10 @@
 import asyncio
 import math
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -13,8 +15,10 @@ from mendloop import lifetimes
 from mendloop.bootstrap import Parts, UserCode
 from mendloop.config import HarnessConfig, SetupError
 from mendloop.domain.turn_view import Metric
+from mendloop.factories import Factories
 from mendloop.logs import describe, get_logger
 from mendloop.producers import background, rehearsals, sessions
+from mendloop.producers.adapters import Adapter
 from mendloop.producers.producer import NO_SESSION
 from mendloop.producers.publisher import Stats
 from mendloop.producers.redaction import Redactor
@@ -36,7 +40,7 @@ log = get_logger(__name__)
 _CLOSED = "the harness is closed"
 
 
-class Harness:
+class Harness(Factories):
     """Once it is constructed, none of its methods raises, and the sync ones need no event loop.
 
     It may be used from any thread, from any number of event loops, and after a fork.
@@ -58,6 +62,7 @@ class Harness:
         self._own: Parts | None = Parts.assemble(self.config, self._code)
         self.toolset = Toolset(ALL_OPERATIONS, self._tool_context)
         self.task_tools = Toolset(TASK_OPERATIONS, self._task_context)
+        self.adapter = Adapter(self.on_turn_end, self.config)
         lifetimes.track(self)
 
     @classmethod
@@ -121,6 +126,7 @@ class Harness:
         self, session_id: str | None = None, outcome: float | None = None
     ) -> bool:
         """Closes a session, with its outcome if known (1 is success). True once that is stored."""
+        await self.adapter.catch_up(session_id, self.config.tool_timeout_s)
         return await self._end_session(session_id, outcome).result()
 
     def end_session_sync(self, session_id: str | None = None, outcome: float | None = None) -> bool:
@@ -132,6 +138,7 @@ class Harness:
             if outcome is not None:
                 producer.outcome(session_id, outcome)
             producer.end(session_id)
+            self.adapter.samples.end(self._session(session_id))
             seconds = self.config.tool_timeout_s
             return self._open_parts.flush(seconds, self._session(session_id)), seconds
 
@@ -175,6 +182,11 @@ class Harness:
         self, session_id: str | None = None, timeout: float | None = None
     ) -> SettleResult:
         """Waits until the session's turns so far are scored, gated and, if need be, repaired."""
+        began = time.monotonic()
+        with suppress(ValueError):
+            seconds = self._seconds(timeout)
+            if await self.adapter.catch_up(session_id, seconds):
+                timeout = max(seconds - (time.monotonic() - began), 0)
         return await self._settle(session_id, timeout).result()
 
     def settle_sync(
@@ -266,6 +278,7 @@ class Harness:
                 log.error("did not close cleanly", error=describe(error))
             lifetimes.untrack(self)
 
+        self.adapter.close()
         with self._assembling:
             if self._closing is None and self._own:
                 self._closing = background.start(close(self._own))
@@ -302,6 +315,7 @@ class Harness:
     def _leave_to_parent(self) -> None:
         """After a fork. The parent sends what it had queued, and the child starts afresh."""
         background.inherited.append(self._own)
+        self.adapter.leave_to_parent()
         self._own, self._assembling = None, threading.Lock()
         if self._closing:
             self._closing = _done()

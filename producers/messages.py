@@ -1,10 +1,11 @@
-"""Reads OpenAI and Anthropic chat messages, and tool definitions, into a trace."""
+"""Reads OpenAI and Anthropic chat messages, tool definitions and token counts into a trace."""
 
 import re
 from typing import Any
 
 import msgspec
 
+from mendloop.domain.events import Usage
 from mendloop.domain.metrics.tool_errors import looks_failed
 from mendloop.domain.metrics.tool_kinds import Declared, Kind
 from mendloop.domain.traces import Message, Role, ToolCall, ToolSpec, Trace
@@ -23,6 +24,8 @@ _ROLES: dict[str, Role] = {
 }
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _UNSPOKEN_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
+_INPUT = ("input_tokens", "prompt_tokens")
+_OUTPUT = ("output_tokens", "completion_tokens")
 
 _SPELLINGS = {
     "toolCalls": "tool_calls",
@@ -253,3 +256,23 @@ def read_tools(tools: object) -> list[ToolSpec]:
             )
         )
     return specs
+
+
+def read_usage(usage: object) -> Usage:
+    """OpenAI's or Anthropic's counts. Only Anthropic's leave cached input out of the total."""
+    if not isinstance(usage, dict) or usage.keys().isdisjoint((*_INPUT, *_OUTPUT, "cost_usd")):
+        raise MalformedError("usage must have input_tokens and output_tokens")
+
+    def count(*names: str, absent: int = 0) -> int:
+        value = next((usage[name] for name in names if usage.get(name) is not None), absent)
+        if type(value) is not int or not 0 <= value < 2**53:
+            raise MalformedError(f"usage.{names[0]} must be a whole number, 0 or more")
+        return value
+
+    cost = usage.get("cost_usd")
+    if cost is not None and (type(cost) not in (int, float) or not 0 <= cost < 2**53):
+        raise MalformedError("usage.cost_usd must be a number, 0 or more")
+    cached = count("cache_read_input_tokens") + count("cache_creation_input_tokens")
+    # LiteLLM reports them beside a `prompt_tokens` that has them already.
+    taken = count(*_INPUT) + (0 if "prompt_tokens" in usage else cached)
+    return Usage(count("calls", absent=1), taken, count(*_OUTPUT), cost)

@@ -19,13 +19,13 @@ from mendloop.domain.text import is_printable
 from mendloop.domain.traces import Raised, Trace
 from mendloop.producers import snapshots
 from mendloop.producers.fitting import fit
-from mendloop.producers.messages import read_messages, read_tools
+from mendloop.producers.messages import read_messages, read_tools, read_usage
 from mendloop.producers.redaction import Redaction
 from mendloop.producers.sessions import MalformedError
 from mendloop.store.inbound import Entry
 
 _MAX_METRIC_CHARS = 64
-_TRACE_FIELDS = ("messages", "tools", "scores", "labels", "turn_index", "exception")
+_TRACE_FIELDS = ("messages", "tools", "scores", "labels", "turn_index", "exception", "usage")
 _ATTACHMENTS = ("end_state", "replay_input")
 KNOWN_FIELDS = frozenset((*_TRACE_FIELDS, *_ATTACHMENTS, "session_id", "event_id"))
 
@@ -63,6 +63,7 @@ class Capture:
         trace = self._read("messages", read_messages) or Trace()
         trace.tools = self._read("tools", read_tools) or []
         trace.exception = self._read("exception", _exception)
+        trace.usage = self._read("usage", read_usage)
         trace.end_state = self._read("end_state")
         trace.replay_input = self._read("replay_input")
         trace.ended_at = self.time

@@ -1,7 +1,7 @@
 """Which session the running code belongs to."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from uuid import UUID
@@ -10,6 +10,9 @@ from mendloop.domain.limits import MAX_ID_CHARS
 from mendloop.store.clock import new_id
 
 _current: ContextVar[str | None] = ContextVar("mendloop_session", default=None)
+
+# Each gives the session of the framework's run that the calling code is inside, if there is one.
+framework_lookups: list[Callable[[], str | None]] = []
 
 
 class MalformedError(ValueError):
@@ -32,12 +35,17 @@ def session(session_id: str | None = None) -> Iterator[str]:
         _current.set(previous)
 
 
-def resolve(explicit: object, default: str | None) -> str | None:
-    """The session, from the most specific source that has one."""
+def pin(session_id: str) -> None:
+    """In a context made for it, and so with no end."""
+    _current.set(session_id)
+
+
+def resolve(explicit: object, default: str | None, thread: str | None = None) -> str | None:
+    """The session, from the most specific source that has one. `thread` is a framework's id."""
     for found in (explicit, _current.get()):
         if found is not None:
             return as_id(found, "session_id")
-    found = _pandaprobe_session()
+    found = _pandaprobe_session() or thread or _framework_session()
     return as_id(found, "session_id") if found else default
 
 
@@ -47,6 +55,14 @@ def as_id(value: object, field: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS:
         raise MalformedError(f"{field} must be a string of 1 to {MAX_ID_CHARS} characters")
     return value if value.isascii() else value.encode("utf-8", "backslashreplace").decode()
+
+
+def _framework_session() -> str | None:
+    for lookup in framework_lookups:
+        with suppress(Exception):
+            if found := lookup():
+                return found
+    return None
 
 
 def _pandaprobe_session() -> object:

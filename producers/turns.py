@@ -49,6 +49,7 @@ class Turn:
         self.scores: dict[str, float] = dict(fields.get("scores") or {})
         self.end_state: Any = fields.get("end_state")
         self.replay_input: Any = fields.get("replay_input")
+        self.usage: Any = None
         # Set when the block ends, with `settle=True`.
         self.result: SettleResult | None = None
 
@@ -58,13 +59,13 @@ class Turn:
         """OpenAI or Anthropic chat messages, as dicts or as the SDKs' objects."""
         single = isinstance(messages, Mapping) or hasattr(messages, "model_dump")
         many = not single and isinstance(messages, Iterable)
-        self._messages += map(_frozen, messages if many else [messages])
+        self._messages += map(frozen, messages if many else [messages])
 
     def user(self, text: str) -> None:
-        self._messages.append({"role": "user", "content": _frozen(text)})
+        self._messages.append({"role": "user", "content": frozen(text)})
 
     def reply(self, text: str) -> None:
-        self._messages.append({"role": "assistant", "content": _frozen(text)})
+        self._messages.append({"role": "assistant", "content": frozen(text)})
 
     def tool_call(
         self,
@@ -77,11 +78,11 @@ class Turn:
     ) -> None:
         """Records a call that has been made. With no `error`, the result's own text decides."""
         call_id = new_id("call")
-        call = {"id": call_id, "name": name, "arguments": _frozen(arguments)}
+        call = {"id": call_id, "name": name, "arguments": frozen(arguments)}
         answer = {
             "role": "tool",
             "tool_call_id": call_id,
-            "content": _frozen(result),
+            "content": frozen(result),
             "error": describe(error) if isinstance(error, BaseException) else error,
             "duration_ms": duration_ms,
         }
@@ -91,7 +92,7 @@ class Turn:
         """Calls a tool and records it. Await the result if the tool is async."""
         named = tool.func if isinstance(tool, functools.partial) else tool
         name = getattr(named, "__name__", type(named).__name__)
-        arguments, started = _frozen(_by_name(tool, args, kwargs)), time.perf_counter()
+        arguments, started = frozen(_by_name(tool, args, kwargs)), time.perf_counter()
 
         def record(result: Any = None, error: Exception | None = None) -> None:
             elapsed = round((time.perf_counter() - started) * 1000, 3)
@@ -161,6 +162,7 @@ class Turn:
                 "scores": self.scores,
                 "end_state": self.end_state,
                 "replay_input": self.replay_input,
+                "usage": self.usage,
                 "exception": None if interrupted else error,
             }
         )
@@ -204,7 +206,7 @@ class Turn:
         return value
 
 
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
     """A copy as JSON values. One that cannot be copied is left for `on_turn_end` to report."""
     if isinstance(value, str):
         return value

@@ -7,6 +7,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from mendloop.domain.events import Usage
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 
@@ -55,6 +57,8 @@ class Trace(Struct, omit_defaults=True):
     cut: bool = False
     # The agent saw something that the trace does not hold, such as an image.
     opaque: bool = False
+    # What the agent's own model calls took.
+    usage: Usage | None = None
 
     def calls(self) -> Iterator[tuple[int, ToolCall]]:
         """Each tool call with its step number, which counts from 1."""

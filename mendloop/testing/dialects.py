@@ -1,20 +1,27 @@
-"""Requests and replies as OpenAI's chat API and Anthropic's Messages API write them."""
+"""Requests and replies as OpenAI's chat and Responses APIs and Anthropic's Messages write them."""
 
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mendloop.store.clock import new_id
-from mendloop.testing.script import Answer, Json, Prompt
+from mendloop.testing.script import Answer, Dialect, Json, Prompt
 
 # LiteLLM asks some Anthropic models for structured output by forcing a call to this tool.
 _JSON_TOOL = "json_tool_call"
+_DIALECTS: dict[str, Dialect] = {"messages": "anthropic", "responses": "responses"}
 
 
 def read_prompt(path: str, body: Json, headers: Mapping[str, str]) -> Prompt:
     messages = body.get("messages") or []
     tools = {tool.get("function", tool).get("name"): tool for tool in body.get("tools") or ()}
-    if path.endswith("/messages"):
+    dialect = _DIALECTS.get(path.rpartition("/")[2], "openai")
+    if dialect == "responses":
+        given = body.get("input") or []
+        messages = [{"content": given}] if isinstance(given, str) else given
+        results = [item for item in messages if item.get("type") == "function_call_output"]
+        schema = (body.get("text") or {}).get("format", {}).get("schema")
+    elif dialect == "anthropic":
         blocks = [b for m in messages if isinstance(m["content"], list) for b in m["content"]]
         results = [block for block in blocks if block.get("type") == "tool_result"]
         asked = body.get("output_format") or body.get("output_config", {}).get("format") or {}
@@ -23,10 +30,10 @@ def read_prompt(path: str, body: Json, headers: Mapping[str, str]) -> Prompt:
         results = [message for message in messages if message["role"] == "tool"]
         schema = (body.get("response_format") or {}).get("json_schema", {}).get("schema")
     return Prompt(
-        "anthropic" if path.endswith("/messages") else "openai",
+        dialect,
         body,
         headers,
-        "\n".join(_texts([body.get("system"), messages])),
+        "\n".join(_texts([body.get("system"), body.get("instructions"), messages])),
         list(tools),
         ["\n".join(_texts(result)) for result in results],
         schema,
@@ -40,14 +47,15 @@ def _texts(value: Any) -> Iterator[str]:
         for item in value:
             yield from _texts(item)
     elif isinstance(value, dict):
-        yield from _texts([value.get("content"), value.get("text")])
+        yield from _texts([value.get("content"), value.get("text"), value.get("output")])
 
 
 def write_reply(prompt: Prompt, answer: Answer) -> Json:
     if answer.status != 200:
         kind = "invalid_request_error" if answer.status == 400 else "api_error"
         return {"type": "error", "error": {"type": kind, "message": answer.text or "scripted"}}
-    return (_anthropic if prompt.dialect == "anthropic" else _openai)(prompt, answer)
+    writers = {"openai": _openai, "anthropic": _anthropic, "responses": _responses}
+    return writers[prompt.dialect](prompt, answer)
 
 
 def _as_text(arguments: Json | str) -> str:
@@ -77,6 +85,44 @@ def _openai(prompt: Prompt, answer: Answer) -> Json:
         "usage": {
             "prompt_tokens": answer.input_tokens,
             "completion_tokens": answer.output_tokens,
+            "total_tokens": answer.input_tokens + answer.output_tokens,
+        },
+    }
+
+
+def _responses(prompt: Prompt, answer: Answer) -> Json:
+    part: Json = {"type": "output_text", "text": answer.text, "annotations": []}
+    if answer.stop == "refusal":
+        part = {"type": "refusal", "refusal": answer.text or "No."}
+    message = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": [part]}
+    output: list[Json] = [message] if answer.text or not answer.calls else []
+    output += [
+        {
+            "type": "function_call",
+            "id": new_id("fc"),
+            "call_id": new_id("call"),
+            "name": name,
+            "arguments": _as_text(arguments),
+        }
+        for name, arguments in answer.calls
+    ]
+    cut = answer.stop == "length"
+    return {
+        "id": new_id("resp"),
+        "object": "response",
+        "created_at": 0,
+        "model": prompt.body.get("model"),
+        "status": "incomplete" if cut else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
+        "output": [{**item, "status": "completed"} for item in output],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": prompt.body.get("tools") or [],
+        "usage": {
+            "input_tokens": answer.input_tokens,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": answer.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": answer.input_tokens + answer.output_tokens,
         },
     }

@@ -9,7 +9,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from mendloop.logs import describe
-from mendloop.testing import dialects
+from mendloop.testing import dialects, streams
 from mendloop.testing.script import Answer, Prompt, Step
 
 _UNSCRIPTED = Answer("the script has no more answers", status=400)
@@ -72,11 +72,23 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        prompt = dialects.read_prompt(urlsplit(self.path).path, body, headers)
+        path = urlsplit(self.path).path
+        if path.endswith("/count_tokens"):
+            # A client's own bookkeeping must not use up a step of the script.
+            self._send(Answer(), "application/json", json.dumps({"input_tokens": 100}))
+            return
+        prompt = dialects.read_prompt(path, body, headers)
         answer = self.server.model._answer(prompt)
-        reply = json.dumps(dialects.write_reply(prompt, answer)).encode()
+        reply = dialects.write_reply(prompt, answer)
+        if body.get("stream") and answer.status == 200:
+            self._send(answer, "text/event-stream", streams.write_events(prompt.dialect, reply))
+        else:
+            self._send(answer, "application/json", json.dumps(reply))
+
+    def _send(self, answer: Answer, kind: str, text: str) -> None:
+        reply = text.encode()
         self.send_response(answer.status)
-        for name, value in {"Content-Type": "application/json", **answer.headers}.items():
+        for name, value in {"Content-Type": kind, **answer.headers}.items():
             self.send_header(name, value)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()

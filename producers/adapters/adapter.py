@@ -1,0 +1,173 @@
+"""`harness.adapter`: begins a framework's runs in their sessions, and sees that each one ends."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from typing import Any, ClassVar, Literal
+
+from mendloop.config import HarnessConfig, SetupError
+from mendloop.producers import rehearsals, sessions
+from mendloop.producers.adapters import runs
+from mendloop.producers.adapters.runs import Run
+from mendloop.producers.adapters.samples import Samples
+from mendloop.producers.adapters.surprises import tolerated
+
+Granularity = Literal["turn", "step"]
+
+# Past this, the oldest are taken for runs whose end was never reported.
+_MAX_OPEN_RUNS = 20_000
+_POLL_S = 0.005
+# A dropped generator gets its closing task within this many turns of the loop.
+_LOOP_TURNS = 4
+
+
+class Adapter:
+    """By itself it watches nothing, and is what `Harness.create()` has."""
+
+    instrumentation: ClassVar["Instrumentation | None"] = None
+
+    def __init__(
+        self,
+        publish: Callable[[Mapping[str, Any]], None],
+        config: HarnessConfig,
+        granularity: Granularity = "turn",
+    ) -> None:
+        self.granularity = granularity
+        self.samples = Samples(config.session_idle_s)
+        self._publish = publish
+        self._config = config
+        self._open: dict[Run, None] = {}
+        self._closed = False
+
+    def make_callback(self) -> Any:
+        """The handler for LangChain's `callbacks`."""
+        raise SetupError("only for_langgraph(), for_langchain() and for_deepagents() use callbacks")
+
+    def instrument(self) -> None:
+        """The factory has called this. Calling it again gives the runs back to this harness."""
+        if self.instrumentation and not self._closed:
+            self.instrumentation.join(self)
+
+    def uninstrument(self) -> None:
+        if self.instrumentation:
+            self.instrumentation.leave(self)
+
+    def begin(self, thread: object = None) -> Run:
+        """Call it in the agent's context. `thread` is the framework's id for the conversation."""
+        try:
+            session = sessions.resolve(None, self._config.session_id, thread_id(thread))
+        except sessions.MalformedError:
+            # Publishing meets the same id, and reports it.
+            session = None
+        run = Run(self._send, session, self.granularity == "step")
+        run.on_end.append(lambda: self._open.pop(run, None))
+        self._open[run] = None
+        if len(self._open) > _MAX_OPEN_RUNS:
+            for lost in list(self._open)[: _MAX_OPEN_RUNS // 100]:
+                lost.finish()
+        return run
+
+    def enclosing(self) -> Run | None:
+        """The run that makes a new one a sub-agent's."""
+        run = runs.entered.get()
+        return run if run in self._open else None
+
+    def _send(self, payload: Mapping[str, Any]) -> None:
+        self._publish(payload)
+        session = payload["session_id"]
+        if session and self.granularity == "turn" and not rehearsals.current():
+            self.samples.add(session)
+
+    async def catch_up(self, session_id: object, seconds: float) -> bool:
+        """Waits for the session's runs that were left or cancelled. Returns whether it had any.
+
+        A run that is simply still going is not waited for: the caller may be reading its stream.
+        """
+        if not self._open:
+            return False
+        late: list[Run] = []
+        with suppress(sessions.MalformedError):
+            session, inside = sessions.resolve(session_id, self._config.session_id), runs.current()
+            late = [r for r in list(self._open) if r.session == session and r is not inside]
+        deadline, quiet = time.monotonic() + seconds, 0
+        # Streams that other code has left may be slow to close, and must not hold this up.
+        patience = time.monotonic() + self._config.tool_timeout_s
+        while quiet < _LOOP_TURNS and (now := time.monotonic()) < deadline:
+            if not (waiting := [run for run in late if not run.ended]):
+                break
+            busy = any(run.is_winding_down() for run in waiting)
+            busy = busy or (now < patience and _is_closing_a_stream())
+            quiet = 0 if busy else quiet + 1
+            await asyncio.sleep(_POLL_S if busy else 0)
+        return bool(late)
+
+    def close(self) -> None:
+        """Runs that are still open are published as far as they got."""
+        self._closed = True
+        with tolerated("undoing the instrumentation"):
+            self.uninstrument()
+        for run in list(self._open):
+            run.finish()
+        self.samples.end()
+
+    def leave_to_parent(self) -> None:
+        """After a fork."""
+        for run in self._open:
+            run.ended = True
+        self._open, self.samples = {}, Samples(self._config.session_idle_s)
+
+
+def thread_id(given: object) -> str | None:
+    with tolerated("the framework's thread id"):
+        return None if given in (None, "") else sessions.as_id(str(given), "thread_id")
+    return None
+
+
+def _is_closing_a_stream() -> bool:
+    """After a `break`, asyncio closes the async generator in a task of its own."""
+    kinds = (type(task.get_coro()).__name__ for task in asyncio.all_tasks())
+    return "async_generator_athrow" in kinds
+
+
+class Instrumentation:
+    """A framework's process-wide hooks. They go in once, and the newest harness gets the runs."""
+
+    def __init__(self, install: Callable[[ExitStack], None]) -> None:
+        self._install = install
+        self._undo = ExitStack()
+        self._adapters: list[Adapter] = []
+        self._lock = threading.Lock()
+
+    @property
+    def adapter(self) -> Adapter | None:
+        return next(reversed(self._adapters), None)
+
+    def join(self, adapter: Adapter) -> None:
+        with self._lock:
+            if not self._adapters:
+                with ExitStack() as undo:
+                    self._install(undo)
+                    self._undo = undo.pop_all()
+            self._adapters = [*(a for a in self._adapters if a is not adapter), adapter]
+
+    def leave(self, adapter: Adapter) -> None:
+        with self._lock:
+            self._adapters = [a for a in self._adapters if a is not adapter]
+            if not self._adapters:
+                self._undo.close()
+
+
+def patch(undo: ExitStack, kind: type, name: str, wrap: Callable[[Any], Any]) -> None:
+    """Wraps a method where it is defined. One that others have since wrapped again is left."""
+    owner = next((parent for parent in kind.__mro__ if name in vars(parent)), None)
+    if owner is None:
+        raise ImportError(f"{kind.__name__} has no {name}")
+    original = vars(owner)[name]
+    setattr(owner, name, wrapper := wrap(original))
+
+    @undo.callback
+    def restore() -> None:
+        if vars(owner)[name] is wrapper:
+            setattr(owner, name, original)

@@ -1,0 +1,159 @@
+"""Reads the JSON frames of one connection to the Claude CLI into runs."""
+
+import json
+import time
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from dataclasses import dataclass
+from typing import Any
+
+from mendloop.producers.adapters.adapter import Adapter
+from mendloop.producers.adapters.runs import Run
+from mendloop.producers.adapters.steps import Call, Json, Step
+from mendloop.producers.adapters.surprises import tolerant, tolerated
+from mendloop.producers.messages import is_tool_result
+
+_INTERRUPTED = ("aborted_streaming", "aborted_tools")
+
+
+@dataclass(frozen=True, slots=True)
+class _Prompt:
+    content: Any
+    thread: str | None
+    context: Context
+
+
+class Conversation:
+    """The CLI runs one turn at a time, from a prompt to a result."""
+
+    def __init__(self, adapter: Callable[[], Adapter | None], options: Any) -> None:
+        self.run: Run | None = None
+        self._adapter = adapter
+        self._options = options
+        # Sent while a turn was running.
+        self._waiting: list[_Prompt] = []
+        # For a turn that the CLI starts by itself, as when a background task ends.
+        self._latest = _Prompt(None, None, copy_context())
+        self._replies: dict[str, Step] = {}
+        self._listings: dict[str, str] = {}
+        self._definitions: dict[str, Json] = {}
+        self._names: list[str] = []
+        self._cost = 0.0
+
+    @tolerant
+    def sent(self, data: str) -> None:
+        frame = json.loads(data)
+        if frame.get("type") == "user":
+            thread = frame.get("session_id")
+            thread = None if thread == "default" else thread
+            self._waiting.append(_Prompt(frame["message"]["content"], thread, copy_context()))
+            self._begin()
+        elif frame.get("type") == "control_response":
+            self._take_listing(frame["response"])
+
+    @tolerant
+    def received(self, frame: Json) -> None:
+        kind = frame.get("type")
+        opens = kind == "system" and frame.get("subtype") == "init"
+        if kind == "control_request":
+            request = frame["request"]
+            if request.get("subtype") == "mcp_message" and (
+                request["message"].get("method") == "tools/list"
+            ):
+                self._listings[frame["request_id"]] = request["server_name"]
+        elif opens or (kind == "assistant" and not frame.get("parent_tool_use_id")):
+            self._begin()
+        if (run := self.run) is None:
+            return
+        # With no other, the session is the one that the CLI made up.
+        run.session = run.session or frame.get("session_id") or None
+        if opens:
+            self._names = frame.get("tools") or []
+            self._offer(run)
+        elif kind == "assistant" and not frame.get("error"):
+            self._take_reply(run, frame["message"], bool(frame.get("parent_tool_use_id")))
+        elif kind == "user" and isinstance(blocks := frame["message"]["content"], list):
+            _take_results(run, blocks)
+        elif kind == "result":
+            self._take_result(run, frame)
+
+    @tolerant
+    def end(self, error: BaseException | None = None) -> None:
+        run, self.run = self.run, None
+        if run:
+            run.finish(error=error)
+
+    def _begin(self) -> None:
+        if self.run or not (adapter := self._adapter()):
+            return
+        # The CLI answers together the prompts that have waited.
+        prompts, self._waiting, self._replies = self._waiting, [], {}
+        self._latest = latest = prompts[-1] if prompts else self._latest
+        chosen = (getattr(self._options, name, None) for name in ("session_id", "resume"))
+        thread = latest.thread or next(filter(None, chosen), None)
+        self.run = run = latest.context.copy().run(adapter.begin, thread)
+        system = getattr(self._options, "system_prompt", None)
+        run.tell(system.get("append") or system.get("prompt") if type(system) is dict else system)
+        for prompt in prompts:
+            run.ask(prompt.content)
+        run.replay_input = prompts[-1].content if prompts else None
+
+    def _take_listing(self, response: Json) -> None:
+        """The CLI names its tools, and only those of the SDK's own servers have schemas here."""
+        if server := self._listings.pop(response.get("request_id", ""), None):
+            for tool in response["response"]["mcp_response"]["result"]["tools"]:
+                name = f"mcp__{server}__{tool['name']}"
+                self._definitions[name] = {**tool, "name": name}
+            if self.run:
+                self._offer(self.run)
+
+    def _offer(self, run: Run) -> None:
+        run.offer([*self._names, *self._definitions.values()])
+
+    def _take_reply(self, run: Run, message: Json, of_sub_agent: bool) -> None:
+        """Each block of a reply comes in a frame of its own."""
+        key, blocks = message.get("id", ""), message["content"]
+        if key not in self._replies:
+            run.next_step()
+        texts = [block["text"] for block in blocks if block["type"] == "text"]
+        calls = [
+            Call(block["name"], block.get("input"), block["id"], time.perf_counter())
+            for block in blocks
+            if block["type"].endswith("tool_use")
+        ]
+        text = "\n".join(texts) if texts and not of_sub_agent else None
+        self._replies[key] = run.answer(text, calls, to=self._replies.get(key))
+        _take_results(run, blocks)
+
+    def _take_result(self, run: Run, frame: Json) -> None:
+        reply, output, error = None, None, None
+        self.run = None
+        with tolerated("the Claude CLI's result"):
+            if frame.get("queued_turn_count") == 0:
+                # They were taken into this turn.
+                for prompt in self._waiting:
+                    run.tell(prompt.content)
+                self._waiting = []
+            if frame.get("terminal_reason") in _INTERRUPTED:
+                error = None
+            elif frame.get("is_error"):
+                # An error from the API has the subtype "success".
+                kind = "APIError" if frame.get("subtype") == "success" else frame.get("subtype")
+                error = {"type": kind, "message": frame.get("result") or frame.get("errors")}
+            else:
+                reply = frame.get("result")
+                output = frame.get("structured_output", reply)
+            run.spend({**(frame.get("usage") or {}), **self._spent(frame)})
+        run.finish(reply, output, error)
+
+    def _spent(self, frame: Json) -> Json:
+        """The tokens are the turn's own, and the cost is the connection's so far."""
+        total, cost = frame.get("total_cost_usd"), None
+        if total is not None:
+            cost, self._cost = total - (self._cost if total >= self._cost else 0), total
+        return {"calls": len(self._replies), "cost_usd": cost}
+
+
+def _take_results(run: Run, blocks: list[Any]) -> None:
+    for block in filter(is_tool_result, blocks):
+        run.end_call(block["tool_use_id"], block.get("content"), bool(block.get("is_error")))

@@ -1,0 +1,251 @@
+"""CrewAI: its execution hooks bound the turn, and its event bus tells what happened in it."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from itertools import takewhile
+from typing import Any
+
+from crewai import Crew, Flow
+from crewai.events import crewai_event_bus
+from crewai.events.types import agent_events, llm_events, tool_usage_events
+from crewai.hooks import InterceptionPoint, register_hook, unregister_hook
+from crewai.utilities.string_utils import sanitize_tool_name
+
+from mendloop.producers.adapters import runs, surprises
+from mendloop.producers.adapters.adapter import Adapter, Instrumentation, patch
+from mendloop.producers.adapters.runs import Run
+from mendloop.producers.adapters.steps import Call, Step
+from mendloop.producers.adapters.surprises import tolerant, tolerated
+from mendloop.producers.turns import frozen
+
+_FLUSH_S = 10
+
+_kickoff: ContextVar["_Kickoff | None"] = ContextVar("mendloop_kickoff", default=None)
+
+
+class _Kickoff:
+    """The outermost execution. Those inside it, as of a flow's crews, are part of its turn."""
+
+    def __init__(self, run: Run, owner: object, by_step: bool) -> None:
+        self.run = run
+        self.owner = owner
+        self.by_step = by_step
+        # A flow may kick itself off again.
+        self.depth = 1
+        self.events: list[Any] = []
+        self._lock = threading.Lock()
+        self._briefed: set[tuple[str | None, str | None]] = set()
+        self._asked = False
+        # By agent: the calls that follow one reply were made together.
+        self._replies: dict[str | None, Step] = {}
+        self._running: list[tuple[Any, Call]] = []
+
+    def read(self) -> None:
+        """Handlers run in a pool, late and in any order."""
+        if not crewai_event_bus.flush(_FLUSH_S):
+            surprises.report("CrewAI's event bus", "its handlers did not finish in time")
+        with self._lock:
+            arrived = [self.events.pop() for _ in range(len(self.events))]
+            for event in sorted(arrived, key=lambda event: event.emission_sequence or 0):
+                with tolerated(f"CrewAI's {type(event).__name__}"):
+                    _READERS[type(event)](self, event)
+
+    def finish(self, output: Any = None, error: BaseException | None = None) -> None:
+        reply = None
+        with tolerated("a kickoff's output"):
+            self.read()
+            reply, output = _ending(output)
+        self.run.finish(reply, output, error)
+
+    def _agent_started(self, event: Any) -> None:
+        self.offer(event.tools)
+
+    def offer(self, tools: Any) -> None:
+        for tool in tools or ():
+            if not self.run.offers(name := sanitize_tool_name(tool.name)):
+                # The bus's own copy of a schema is cut off below its properties.
+                schema = tool.args_schema.model_json_schema() if tool.args_schema else None
+                spec = {"name": name, "description": tool.description, "parameters": schema}
+                self.run.offer([spec])
+
+    def _model_started(self, event: Any) -> None:
+        if (event.agent_id, event.task_id) in self._briefed:
+            return
+        self._briefed.add((event.agent_id, event.task_id))
+        messages = event.messages or []
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        for message in messages:
+            if message["role"] == "system":
+                self.run.tell(message["content"])
+        latest = list(takewhile(lambda message: message["role"] == "user", reversed(messages)))
+        for message in reversed(latest):
+            # Later tasks are the host's doing, and quote what earlier agents wrote.
+            (self.run.tell if self._asked else self.run.ask)(message["content"])
+        self._asked = True
+
+    def _model_answered(self, event: Any) -> None:
+        self.run.spend(event.usage)
+        # Calls are read from the tools' own events, which are alike for every provider.
+        spoke = event.call_type == llm_events.LLMCallType.LLM_CALL and not self._running
+        text = event.response if spoke and isinstance(event.response, str) else None
+        self._replies[event.agent_id] = self.run.answer(text)
+
+    def _add_call(self, event: Any) -> Call:
+        call = Call(sanitize_tool_name(event.tool_name), event.tool_args)
+        last = self._replies.get(event.agent_id)
+        self._replies[event.agent_id] = self.run.answer(None, [call], to=last)
+        return call
+
+    def _tool_started(self, event: Any) -> None:
+        self._running.append((event, self._add_call(event)))
+
+    def _tool_ended(self, event: Any) -> None:
+        name, arguments = sanitize_tool_name(event.tool_name), frozen(event.tool_args)
+        alike = [pair for pair in self._running if pair[1].name == name]
+        if pair := min(alike, key=lambda pair: pair[1].arguments != arguments, default=None):
+            self._running.remove(pair)
+        start, call = pair or (event, self._add_call(event))
+        call.arguments = arguments
+        if isinstance(event, tool_usage_events.ToolUsageFinishedEvent):
+            result, failed = event.output, getattr(event, "failure", None) is not None
+        else:
+            result, failed = str(event.error), True
+        elapsed = (event.timestamp - start.timestamp).total_seconds() * 1000
+        self.run.end_call(call, result, failed, elapsed)
+
+    def _tool_refused(self, event: Any) -> None:
+        """Arguments that are not JSON start no tool, and are reported only here."""
+        if isinstance(event.tool_args, str) and not self._was_run(event):
+            self.run.end_call(self._add_call(event), event.failure.message, failed=True)
+
+    def _was_run(self, event: Any) -> bool:
+        step = self._replies.get(event.agent_id)
+        return bool(step and any(call.arguments == event.tool_args for call in step.calls))
+
+
+_READERS: dict[Any, Callable[[_Kickoff, Any], None]] = {
+    agent_events.AgentExecutionStartedEvent: _Kickoff._agent_started,
+    agent_events.LiteAgentExecutionStartedEvent: _Kickoff._agent_started,
+    llm_events.LLMCallStartedEvent: _Kickoff._model_started,
+    llm_events.LLMCallCompletedEvent: _Kickoff._model_answered,
+    tool_usage_events.ToolUsageStartedEvent: _Kickoff._tool_started,
+    tool_usage_events.ToolUsageFinishedEvent: _Kickoff._tool_ended,
+    tool_usage_events.ToolUsageErrorEvent: _Kickoff._tool_ended,
+}
+if _failure_event := getattr(tool_usage_events, "ToolFailureDetectedEvent", None):
+    _READERS[_failure_event] = _Kickoff._tool_refused
+
+
+def _ending(output: Any) -> tuple[str | None, Any]:
+    if isinstance(raw := getattr(output, "raw", None), str):
+        return raw, getattr(output, "pydantic", None) or getattr(output, "json_dict", None) or raw
+    return output if isinstance(output, str) else None, output
+
+
+def _current() -> _Kickoff | None:
+    kickoff = _kickoff.get()
+    return kickoff if kickoff and not kickoff.run.ended else None
+
+
+def _owner(context: Any) -> Any:
+    return context.flow if context.crew is None else context.crew
+
+
+@tolerant
+def _on_start(context: Any) -> None:
+    owner = _owner(context)
+    if kickoff := _current():
+        kickoff.depth += kickoff.owner is owner
+    elif adapter := _INSTRUMENTATION.adapter:
+        inputs = context.inputs or {}
+        # A flow is given an `id` to carry on from its saved state.
+        run = adapter.begin(inputs.get("id") if context.crew is None else None)
+        _kickoff.set(kickoff := _Kickoff(run, owner, adapter.granularity == "step"))
+        runs.entered.set(run)
+        run.replay_input = frozen(inputs)
+        if hasattr(owner, "original_tools"):
+            # A lone agent's executor. The agent announced its tools before this began.
+            run.replay_input = frozen(inputs.get("input", inputs))
+            kickoff.offer(owner.original_tools)
+
+
+@tolerant
+def _on_end(context: Any) -> None:
+    if (kickoff := _current()) and kickoff.owner is _owner(context):
+        kickoff.depth -= 1
+        if not kickoff.depth:
+            # What a lone agent's executor returns is the name of its last state.
+            output = None if hasattr(kickoff.owner, "original_tools") else context.output
+            kickoff.finish(output, context.error)
+
+
+@tolerant
+def _on_model_call(context: Any) -> None:
+    if (kickoff := _current()) and kickoff.by_step:
+        kickoff.read()
+        kickoff.run.next_step()
+
+
+def _on_event(source: Any, event: Any) -> None:
+    if kickoff := _current():
+        kickoff.events.append(event)
+
+
+@contextmanager
+def _ending_its_turn() -> Iterator[None]:
+    """A kickoff that is cancelled, or pauses for a person, fires no end hook."""
+    outer, entered, error = _kickoff.get(), runs.entered.get(), None
+    try:
+        yield
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        if (kickoff := _kickoff.get()) is not outer:
+            _kickoff.set(outer)
+            runs.entered.set(entered)
+            if kickoff and not kickoff.run.ended:
+                kickoff.finish(error=error)
+
+
+def _closed(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _ending_its_turn():
+            return method(*args, **kwargs)
+
+    @wraps(method)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        with _ending_its_turn():
+            return await method(*args, **kwargs)
+
+    return call_async if inspect.iscoroutinefunction(method) else call
+
+
+def _install(undo: ExitStack) -> None:
+    for point, hook in (
+        (InterceptionPoint.EXECUTION_START, _on_start),
+        (InterceptionPoint.EXECUTION_END, _on_end),
+        (InterceptionPoint.PRE_MODEL_CALL, _on_model_call),
+    ):
+        register_hook(point, hook)
+        undo.callback(unregister_hook, point, hook)
+    for kind in _READERS:
+        crewai_event_bus.register_handler(kind, _on_event)
+        undo.callback(crewai_event_bus.off, kind, _on_event)
+    for name in ("kickoff", "akickoff"):
+        patch(undo, Crew, name, _closed)
+    for name in ("kickoff_async", "resume_async"):
+        patch(undo, Flow, name, _closed)
+
+
+_INSTRUMENTATION = Instrumentation(_install)
+
+
+class CrewAIAdapter(Adapter):
+    instrumentation = _INSTRUMENTATION

@@ -1,0 +1,23 @@
+"""The optional frameworks, and what to say when one is missing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+from mendloop.config import SetupError
+
+_PACKAGES = {"claude-agent-sdk": "claude_agent_sdk", "openai-agents": "agents"}
+
+
+@contextmanager
+def needed(extra: str, package: str | None = None) -> Iterator[None]:
+    """For a block that imports from the framework, which may also be too old."""
+    package = package or _PACKAGES.get(extra, extra)
+    try:
+        if find_spec(package) is None:
+            raise ModuleNotFoundError(f"No module named {package!r}")
+        yield
+    except ImportError as error:
+        raise SetupError(
+            f'this needs the {extra} extra: pip install "mendloop[{extra}]" ({error})'
+        ) from error

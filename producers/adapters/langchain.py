@@ -1,0 +1,209 @@
+"""LangGraph, LangChain and DeepAgents: a callback handler whose outermost run is the turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables.config import var_child_runnable_config
+
+from mendloop.logs import describe
+from mendloop.producers import sessions
+from mendloop.producers.adapters import langchain_shapes as shapes
+from mendloop.producers.adapters import runs
+from mendloop.producers.adapters.adapter import Adapter, thread_id
+from mendloop.producers.adapters.runs import Run
+from mendloop.producers.adapters.steps import Call
+from mendloop.producers.adapters.surprises import tolerant, tolerated
+
+
+class LangChainAdapter(Adapter):
+    def make_callback(self) -> "TurnHandler":
+        """One handler serves every session, thread and event loop."""
+        return self._handler
+
+    @cached_property
+    def _handler(self) -> "TurnHandler":
+        return TurnHandler(self)
+
+
+@dataclass(slots=True)
+class _Node:
+    """One of LangChain's own runs: a chain, a model call, a tool call or a retrieval."""
+
+    run: Run
+    # The ids of all the run's nodes that have not ended.
+    family: set[UUID]
+    is_root: bool = False
+    # Whatever runs inside a tool is a sub-agent, or the tool's own business.
+    in_tool: bool = False
+    call: Call | None = None
+
+
+class TurnHandler(BaseCallbackHandler):
+    """It is synchronous and inline, so the turn is queued before `invoke` returns."""
+
+    run_inline = True
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+        self._nodes: dict[UUID, _Node] = {}
+
+    def __deepcopy__(self, memo: object) -> "TurnHandler":
+        """A config that holds it may be copied."""
+        return self
+
+    def run_of(self, run_id: UUID | None) -> Run | None:
+        node = self._nodes.get(run_id) if run_id else None
+        return node.run if node else None
+
+    def _start(self, event: dict[str, Any]) -> _Node | None:
+        """None for an event that it has seen: a handler may be given twice."""
+        run_id, parent_id = event["run_id"], event.get("parent_run_id")
+        if run_id in self._nodes:
+            return None
+        if parent_id and (parent := self._nodes.get(parent_id)):
+            node = _Node(parent.run, parent.family, in_tool=parent.in_tool)
+        else:
+            thread = (event.get("metadata") or {}).get("thread_id")
+            node = _Node(self._adapter.begin(thread), set(), is_root=True)
+            # A cancelled tool or model call reports no end.
+            node.run.on_end.append(lambda: [self._nodes.pop(i, None) for i in list(node.family)])
+        node.family.add(run_id)
+        self._nodes[run_id] = node
+        return node
+
+    def _end(self, event: dict[str, Any]) -> _Node | None:
+        if node := self._nodes.pop(event["run_id"], None):
+            node.family.discard(event["run_id"])
+        return node
+
+    @tolerant
+    def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
+        if (node := self._start(event)) and node.is_root:
+            shapes.take_input(node.run, inputs)
+
+    @tolerant
+    def on_chain_end(self, outputs: Any, **event: Any) -> None:
+        if not (node := self._end(event)):
+            return
+        reply = output = None
+        with tolerated("a chain's output"):
+            # A call to an unknown tool has no callback, and shows only in the state.
+            shapes.take_results(node.run, outputs)
+            if node.is_root:
+                reply, output = shapes.ending(outputs)
+        self._finish(node, event, reply, output)
+
+    @tolerant
+    def on_chain_error(self, error: BaseException, **event: Any) -> None:
+        if node := self._end(event):
+            self._finish(node, event, error=error)
+
+    on_llm_error = on_retriever_error = on_chain_error
+
+    def _finish(
+        self,
+        node: _Node,
+        event: dict[str, Any],
+        reply: str | None = None,
+        output: Any = None,
+        error: BaseException | None = None,
+    ) -> None:
+        if not node.is_root:
+            return
+        if node.run.replay_input is None and event.get("inputs") is not None:
+            # A streamed chain learns its input as it goes.
+            with tolerated("a chain's input"):
+                shapes.take_input(node.run, event["inputs"], late=True)
+        node.run.finish(reply, output, None if shapes.is_control_flow(error) else error)
+
+    @tolerant
+    def on_chat_model_start(self, serialized: Any, messages: Sequence[Any], **event: Any) -> None:
+        if not (node := self._start(event)):
+            return
+        run, prompt = node.run, messages[0]
+        with tolerated("a model's prompt"):
+            if node.is_root:
+                shapes.take_input(run, prompt)
+            shapes.take_results(run, prompt)
+            run.next_step()
+            shapes.take_prompt(run, prompt, of_sub_agent=node.in_tool)
+        run.offer(shapes.tools_in(event.get("invocation_params") or {}))
+
+    @tolerant
+    def on_llm_start(self, serialized: Any, prompts: list[str], **event: Any) -> None:
+        self.on_chat_model_start(serialized, [shapes.as_messages(prompts[:1])], **event)
+
+    @tolerant
+    def on_llm_end(self, response: Any, **event: Any) -> None:
+        if not (node := self._end(event)):
+            return
+        with tolerated("a model's reply"):
+            text, calls, usage = shapes.reply_in(response)
+            node.run.answer(None if node.in_tool else text, calls)
+            node.run.spend(usage)
+        self._finish(node, event)
+
+    @tolerant
+    def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> None:
+        if not (node := self._start(event)):
+            return
+        nested, node.in_tool = node.in_tool, True
+        name = event.get("name") or serialized["name"]
+        arguments = input_str if event.get("inputs") is None else event["inputs"]
+        node.call = node.run.start_call(event.get("tool_call_id"), name, arguments)
+        if node.call is None and not nested:
+            node.call = node.run.add_call(event.get("tool_call_id"), name, arguments)
+        if node.call and not node.run.offers(name):
+            node.run.offer([{"name": name, "description": serialized.get("description")}])
+
+    @tolerant
+    def on_tool_end(self, output: Any, **event: Any) -> None:
+        if not (node := self._end(event)):
+            return
+        if node.call:
+            with tolerated("a tool's result"):
+                node.run.end_call(node.call, *shapes.result_in(output, node.call.id))
+        self._finish(node, {})
+
+    @tolerant
+    def on_tool_error(self, error: BaseException, **event: Any) -> None:
+        if not (node := self._end(event)):
+            return
+        if node.call and isinstance(error, Exception) and not shapes.is_control_flow(error):
+            node.run.end_call(node.call, describe(error), failed=True)
+        self._finish(node, {}, error=error)
+
+    @tolerant
+    def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
+        if (node := self._start(event)) and node.is_root:
+            shapes.take_input(node.run, query)
+
+    @tolerant
+    def on_retriever_end(self, documents: Any, **event: Any) -> None:
+        """What was retrieved is recorded where a model is shown it."""
+        if node := self._end(event):
+            self._finish(node, event)
+
+
+def _current_run() -> Run | None:
+    """LangChain runs callbacks in copies of the context, but passes its config down to tools."""
+    callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
+    parent_id = getattr(callbacks, "parent_run_id", None)
+    ours = (h for h in getattr(callbacks, "handlers", ()) if isinstance(h, TurnHandler))
+    return next(filter(None, (handler.run_of(parent_id) for handler in ours)), None)
+
+
+def _current_thread() -> str | None:
+    """For a graph that has the tools and no handler."""
+    if runs.current():
+        return None
+    config = var_child_runnable_config.get() or {}
+    return thread_id(config.get("configurable", {}).get("thread_id"))
+
+
+runs.lookups.append(_current_run)
+sessions.framework_lookups.append(_current_thread)

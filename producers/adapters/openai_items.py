@@ -1,0 +1,74 @@
+"""Reads the items of OpenAI's Responses API, in which the Agents SDK keeps a conversation."""
+
+from itertools import takewhile
+from typing import Any
+
+from mendloop.producers.adapters import surprises
+from mendloop.producers.adapters.runs import Run
+from mendloop.producers.adapters.steps import Call, Json
+from mendloop.producers.turns import frozen
+
+# How the SDK tells the model that a tool raised. Newer versions give no more than this.
+_ERROR_OPENINGS = ("An error occurred while running the tool", "An error occurred while parsing")
+_UNSPOKEN = ("reasoning", "compaction", "mcp_list_tools", "mcp_approval_request")
+
+
+def is_error(result: object) -> bool:
+    return isinstance(result, str) and result.startswith(_ERROR_OPENINGS)
+
+
+def _is_given(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("role") in ("user", "system", "developer")
+
+
+def take_input(run: Run, given: Any) -> None:
+    """Anything but text or a list is the state of a run that is being resumed."""
+    if not isinstance(given, str | list):
+        return
+    run.replay_input = items = frozen(given)
+    items = [{"role": "user", "content": items}] if isinstance(items, str) else items
+    for item in list(takewhile(_is_given, reversed(items)))[::-1]:
+        (run.ask if item["role"] == "user" else run.tell)(item["content"])
+
+
+def take_results(run: Run, items: Any) -> None:
+    """A hand-off, a rejected call and an unknown tool have no hook, and show only here."""
+    for item in reversed(items) if run.awaits_results and isinstance(items, list) else ():
+        if isinstance(item, dict) and str(item.get("type")).endswith("_output"):
+            result = item.get("output")
+            run.end_call(str(item.get("call_id")), result, is_error(result))
+
+
+def take_reply(run: Run, output: Any, *, of_sub_agent: bool) -> None:
+    texts, calls, hosted = [], [], []
+    for item in frozen(output):
+        kind = str(item.get("type"))
+        if kind == "message":
+            texts += [part.get("text") or part.get("refusal") or "" for part in item["content"]]
+        elif kind.endswith("_call"):
+            calls.append(call := _call(item))
+            if not item.get("call_id"):
+                hosted.append((call, item))
+        elif kind not in _UNSPOKEN and not kind.endswith("_output"):
+            surprises.report("an OpenAI output item", kind[:60])
+    run.answer(None if of_sub_agent else "\n".join(texts), calls)
+    for call, item in hosted:
+        # What the provider's own tool found is seldom returned, which makes the trace opaque.
+        result = item.get("error") or item.get("output") or [{"type": "search_result"}]
+        run.end_call(call, result, bool(item.get("error")) or item.get("status") == "failed")
+
+
+def _call(item: Json) -> Call:
+    fields = ("arguments", "input", "action", "operation", "code", "queries")
+    arguments = next((item[name] for name in fields if item.get(name) is not None), None)
+    call = Call(item.get("name") or item["type"].removesuffix("_call"), arguments)
+    call.id = item.get("call_id") or call.id
+    return call
+
+
+def definition(tool: Any) -> Json:
+    return {
+        "name": tool.name,
+        "description": getattr(tool, "description", None),
+        "parameters": getattr(tool, "params_json_schema", None),
+    }

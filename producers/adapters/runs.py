@@ -1,0 +1,183 @@
+"""One run of a framework: recorded from any thread, and published as one turn, or step by step."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context, ContextVar, copy_context
+from typing import Any
+
+from mendloop.domain.events import Usage
+from mendloop.producers import sessions
+from mendloop.producers.adapters.steps import Call, Json, Step
+from mendloop.producers.adapters.surprises import tolerated
+from mendloop.producers.messages import read_tools, read_usage
+from mendloop.producers.turns import frozen
+
+entered: ContextVar["Run | None"] = ContextVar("mendloop_run", default=None)
+
+# For frameworks that know better than a context variable which run the calling code is inside.
+lookups: list[Callable[[], "Run | None"]] = []
+
+
+def current() -> "Run | None":
+    for lookup in (*lookups, entered.get):
+        with tolerated("finding the current run"):
+            if (run := lookup()) and not run.ended:
+                return run
+    return None
+
+
+sessions.framework_lookups.append(lambda: run.session if (run := current()) else None)
+
+
+class Run:
+    def __init__(self, publish: Callable[[Json], None], session: str | None, by_step: bool) -> None:
+        self.session: str | None = session
+        self.replay_input: Any = None
+        self.ended = False
+        self.on_end: list[Callable[[], object]] = []
+        # Whether its caller has moved on while it is still on its way to an end.
+        self.is_winding_down: Callable[[], bool] = lambda: False
+        self._publish = publish
+        self._by_step = by_step
+        self._context = copy_context()
+        # Re-entrant, since the garbage collector may close a stream at any point.
+        self._lock = threading.RLock()
+        self._steps: list[Step] = []
+        self._unanswered: list[Call] = []
+        self._tools: dict[str, Any] = {}
+        self._told: set[str] = set()
+        self._usage: Usage | None = None
+        self._published = False
+
+    def context(self) -> Context:
+        """That of its start: callbacks and tools may run under another session, or none."""
+        context = self._context.copy()
+        if self.session is not None:
+            context.run(sessions.pin, self.session)
+        return context
+
+    # What the agent was given
+
+    def ask(self, content: Any, *, first: bool = False) -> None:
+        if content := frozen(content):
+            with self._lock:
+                self._told.add(str(content))
+                self._steps.insert(0 if first else len(self._steps), Step("user", content))
+
+    def tell(self, content: Any) -> None:
+        """A system prompt, or any other text from the host, unless the run has it already."""
+        with self._lock:
+            if content and (key := str(content := frozen(content))) not in self._told:
+                self._told.add(key)
+                self._steps.append(Step("system", content))
+
+    def offer(self, tools: Iterable[Any]) -> None:
+        for tool in tools:
+            with tolerated("a tool's definition"), self._lock:
+                self._tools[read_tools([tool])[0].name] = tool
+
+    def offers(self, name: str) -> bool:
+        return name in self._tools
+
+    # What the agent did
+
+    def answer(self, text: str | None, calls: Sequence[Call] = (), to: Step | None = None) -> Step:
+        """A model's reply, or more of the one in `to`. A sub-agent's words are left out: None."""
+        for call in calls:
+            call.arguments = frozen(call.arguments)
+        with self._lock:
+            step = to if to and to in self._steps else Step("assistant")
+            if step is not to and (calls or text is not None):
+                self._steps.append(step)
+            step.content = "\n".join(filter(None, (step.content, text)))
+            step.calls += calls
+            self._unanswered += calls
+        return step
+
+    def spend(self, usage: Any) -> None:
+        with tolerated("token usage"), self._lock:
+            old, new = self._usage or Usage(), read_usage(frozen(usage or {"input_tokens": 0}))
+            costs = [cost for cost in (old.cost_usd, new.cost_usd) if cost is not None]
+            self._usage = Usage(
+                old.calls + new.calls,
+                old.input_tokens + new.input_tokens,
+                old.output_tokens + new.output_tokens,
+                sum(costs) if costs else None,
+            )
+
+    def start_call(self, call_id: str | None, name: str, arguments: Any = None) -> Call | None:
+        """Finds the call that a model asked for: by its id, or else by its likeness."""
+        with self._lock:
+            waiting = [call for call in self._unanswered if call.started is None]
+            found = [call for call in waiting if call.id == call_id]
+            found = found or [call for call in waiting if call.name == name]
+            if call := min(found, key=lambda call: call.arguments != arguments, default=None):
+                call.started = time.perf_counter()
+            return call
+
+    def add_call(self, call_id: str | None, name: str, arguments: Any) -> Call:
+        """One that no model asked for in this run: the host's own, or one that was approved."""
+        call = Call(name, arguments, started=time.perf_counter())
+        call.id = call_id or call.id
+        self.answer(None, [call])
+        return call
+
+    def end_call(
+        self, call: Call | str, result: Any, failed: bool = False, duration_ms: float | None = None
+    ) -> None:
+        """The first result stands, so one may be reported again, or from an older turn."""
+        with self._lock:
+            if found := next((c for c in self._unanswered if call in (c, c.id)), None):
+                self._unanswered.remove(found)
+                found.end(frozen(result), failed, duration_ms)
+
+    @property
+    def awaits_results(self) -> bool:
+        return bool(self._unanswered)
+
+    # Publishing
+
+    def next_step(self) -> None:
+        """A model is about to be called. A call that a sub-agent is still answering stays."""
+        with self._lock:
+            done = [step for step in self._steps if step.is_done] if self._by_step else []
+            if not self.ended and any(step.role == "assistant" for step in done):
+                self._steps = [step for step in self._steps if not step.is_done]
+                self._send(done, {})
+
+    def finish(self, reply: str | None = None, output: Any = None, error: object = None) -> None:
+        """Only the first call counts. A cancellation, or a stream that was left, is no failure."""
+        with self._lock:
+            if self.ended:
+                return
+            self.ended = True
+            with tolerated("the end of a run"):
+                self._send_last(reply, output, error)
+        for action in self.on_end:
+            with tolerated("the end of a run"):
+                action()
+
+    def _send_last(self, reply: str | None, output: Any, error: object) -> None:
+        steps, self._steps = self._steps, []
+        last = steps[-1] if steps else Step("system")
+        said = last.content if last.role == "assistant" and not last.calls else None
+        if reply and reply.strip() != (said or "").strip():
+            steps.append(Step("assistant", reply))
+        fields: Json = {"exception": error if isinstance(error, Exception | dict) else None}
+        if error is None and (reply or said or output is not None):
+            fields["end_state"] = {"reply": reply or said, "output": output}
+        if steps or any(fields.values()) or not self._published:
+            self._send(steps, fields)
+
+    def _send(self, steps: list[Step], fields: Json) -> None:
+        payload = {
+            "session_id": self.session,
+            "messages": [message for step in steps for message in step.messages()],
+            "tools": list(self._tools.values()),
+            "usage": self._usage,
+            "replay_input": self.replay_input,
+            **fields,
+        }
+        self._usage, self._published = None, True
+        self.context().run(self._publish, payload)

@@ -1,0 +1,37 @@
+from agents import (
+    Agent,
+    OpenAIResponsesModel,
+    RunConfig,
+    Runner,
+    function_tool,
+    set_trace_processors,
+)
+from openai import AsyncOpenAI
+
+from mendloop.toolset.native import as_openai_function_tools
+from tests.adapters.shops.till import SYSTEM, Shop, charge_card
+
+# The default one exports to OpenAI.
+set_trace_processors([])
+
+
+def llm():
+    return OpenAIResponsesModel("scripted", AsyncOpenAI(max_retries=0))
+
+
+class OpenAIShop(Shop):
+    def agent(self, *tools, **options):
+        tools = [*(tools or [function_tool(charge_card)]), *as_openai_function_tools(self.toolset)]
+        return Agent("Cashier", instructions=SYSTEM, tools=tools, **{"model": llm(), **options})
+
+    async def run(self, text, thread=None):
+        config = RunConfig(group_id=thread)
+        return (await Runner.run(self.agent(), text, run_config=config)).final_output
+
+    rerun = run
+
+    def run_sync(self, text):
+        return Runner.run_sync(self.agent(), text).final_output
+
+    async def stream(self, text):
+        return [event async for event in Runner.run_streamed(self.agent(), text).stream_events()]

@@ -37,5 +37,5 @@ async def main(model: str, harness: Harness) -> None:
                 shop.report(await harness.settle())
 
 
-with shop.model() as model, Harness.for_claude_agent_sdk() as harness:
+with shop.model("claude-sonnet-4-5") as model, Harness.for_claude_agent_sdk() as harness:
     asyncio.run(main(model, harness))

@@ -8,7 +8,10 @@ from langchain_anthropic import ChatAnthropic
 from mendloop import Harness, session
 from mendloop.toolset.native import as_langchain_tools
 
-with shop.model() as model, Harness.for_deepagents(granularity="step") as harness:
+with (
+    shop.model("claude-sonnet-4-5") as model,
+    Harness.for_deepagents(granularity="step") as harness,
+):
     agent = create_deep_agent(
         ChatAnthropic(model=model),
         tools=[shop.charge_card, *as_langchain_tools(harness.task_tools)],

@@ -51,8 +51,11 @@ def report(result: SettleResult) -> None:
 
 
 @contextmanager
-def model() -> Iterator[str]:
-    """Gives the id in `--model`, or points the providers' clients at the scripted model."""
+def model(known: str = "gpt-4o-mini") -> Iterator[str]:
+    """Gives the id in `--model`, or points the providers' clients at the scripted model.
+
+    That one goes by a `known` name, since frameworks warn of others.
+    """
     parser = argparse.ArgumentParser()
     parser.add_argument("--model", help="a real model's id; its provider's API key must be set")
     if chosen := parser.parse_args().model:
@@ -74,7 +77,7 @@ def model() -> Iterator[str]:
             ANTHROPIC_BASE_URL=server.url,
             ANTHROPIC_API_KEY="scripted",
         )
-        yield "scripted"
+        yield known
 
 
 def _script(prompt: Prompt) -> Answer:

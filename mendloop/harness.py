@@ -3,7 +3,6 @@
 import asyncio
 import math
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -126,7 +125,8 @@ class Harness(Factories):
         self, session_id: str | None = None, outcome: float | None = None
     ) -> bool:
         """Closes a session, with its outcome if known (1 is success). True once that is stored."""
-        await self.adapter.catch_up(session_id, self.config.tool_timeout_s)
+        with suppress(ValueError):
+            await self.adapter.catch_up(self._session(session_id), self.config.tool_timeout_s)
         return await self._end_session(session_id, outcome).result()
 
     def end_session_sync(self, session_id: str | None = None, outcome: float | None = None) -> bool:
@@ -182,11 +182,13 @@ class Harness(Factories):
         self, session_id: str | None = None, timeout: float | None = None
     ) -> SettleResult:
         """Waits until the session's turns so far are scored, gated and, if need be, repaired."""
-        began = time.monotonic()
+        # Bad arguments are reported below.
         with suppress(ValueError):
-            seconds = self._seconds(timeout)
-            if await self.adapter.catch_up(session_id, seconds):
-                timeout = max(seconds - (time.monotonic() - began), 0)
+            session, seconds = self._session(session_id), self._seconds(timeout)
+            waited = await self.adapter.catch_up(session, seconds)
+            if waited is None:
+                return SettleResult(session, timed_out=True)
+            timeout = max(seconds - waited, 0)
         return await self._settle(session_id, timeout).result()
 
     def settle_sync(

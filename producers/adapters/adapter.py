@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, ClassVar, Literal
 
 from mendloop.config import HarnessConfig, SetupError
@@ -80,28 +80,26 @@ class Adapter:
         if session and self.granularity == "turn" and not rehearsals.current():
             self.samples.add(session)
 
-    async def catch_up(self, session_id: object, seconds: float) -> bool:
-        """Waits for the session's runs that were left or cancelled. Returns whether it had any.
+    async def catch_up(self, session: str, seconds: float) -> float | None:
+        """Waits for the session's runs that were left or cancelled. Returns how long, or None.
 
         A run that is simply still going is not waited for: the caller may be reading its stream.
         """
-        if not self._open:
-            return False
-        late: list[Run] = []
-        with suppress(sessions.MalformedError):
-            session, inside = sessions.resolve(session_id, self._config.session_id), runs.current()
-            late = [r for r in list(self._open) if r.session == session and r is not inside]
-        deadline, quiet = time.monotonic() + seconds, 0
-        # Streams that other code has left may be slow to close, and must not hold this up.
-        patience = time.monotonic() + self._config.tool_timeout_s
-        while quiet < _LOOP_TURNS and (now := time.monotonic()) < deadline:
-            if not (waiting := [run for run in late if not run.ended]):
-                break
-            busy = any(run.is_winding_down() for run in waiting)
-            busy = busy or (now < patience and _is_closing_a_stream())
+        inside, began, quiet = runs.current(), time.monotonic(), 0
+        late = [run for run in list(self._open) if run.session == session and run is not inside]
+        while quiet < _LOOP_TURNS and (late := [run for run in late if run in self._open]):
+            waited, busy = time.monotonic() - began, False
+            with tolerated("a run that was left"):
+                if any(run.is_winding_down() for run in late):
+                    if waited >= seconds:
+                        return None
+                    busy = True
+                # The stream may be other code's, and slow to close.
+                elif waited < min(seconds / 2, self._config.tool_timeout_s):
+                    busy = _is_closing_a_stream()
             quiet = 0 if busy else quiet + 1
             await asyncio.sleep(_POLL_S if busy else 0)
-        return bool(late)
+        return time.monotonic() - began
 
     def close(self) -> None:
         """Runs that are still open are published as far as they got."""

@@ -32,7 +32,7 @@ class Conversation:
         self._options = options
         # Sent while a turn was running.
         self._waiting: list[_Prompt] = []
-        # For a turn that the CLI starts by itself, as when a background task ends.
+        # Its session is also that of a turn which the CLI starts, as when a background task ends.
         self._latest = _Prompt(None, None, copy_context())
         self._replies: dict[str, Step] = {}
         self._listings: dict[str, str] = {}
@@ -46,7 +46,8 @@ class Conversation:
         if frame.get("type") == "user":
             thread = frame.get("session_id")
             thread = None if thread == "default" else thread
-            self._waiting.append(_Prompt(frame["message"]["content"], thread, copy_context()))
+            self._latest = _Prompt(frame["message"]["content"], thread, copy_context())
+            self._waiting.append(self._latest)
             self._begin()
         elif frame.get("type") == "control_response":
             self._take_listing(frame["response"])
@@ -74,6 +75,11 @@ class Conversation:
             self._take_reply(run, frame["message"], bool(frame.get("parent_tool_use_id")))
         elif kind == "user" and isinstance(blocks := frame["message"]["content"], list):
             _take_results(run, blocks)
+            if not frame.get("parent_tool_use_id") and not run.awaits_results:
+                # The CLI gives the model what has been said meanwhile, with the tools' results.
+                for prompt in self._waiting:
+                    run.tell(prompt.content)
+                self._waiting = []
         elif kind == "result":
             self._take_result(run, frame)
 
@@ -88,7 +94,7 @@ class Conversation:
             return
         # The CLI answers together the prompts that have waited.
         prompts, self._waiting, self._replies = self._waiting, [], {}
-        self._latest = latest = prompts[-1] if prompts else self._latest
+        latest = self._latest
         chosen = (getattr(self._options, name, None) for name in ("session_id", "resume"))
         thread = latest.thread or next(filter(None, chosen), None)
         self.run = run = latest.context.copy().run(adapter.begin, thread)
@@ -129,18 +135,12 @@ class Conversation:
         reply, output, error = None, None, None
         self.run = None
         with tolerated("the Claude CLI's result"):
-            if frame.get("queued_turn_count") == 0:
-                # They were taken into this turn.
-                for prompt in self._waiting:
-                    run.tell(prompt.content)
-                self._waiting = []
-            if frame.get("terminal_reason") in _INTERRUPTED:
-                error = None
-            elif frame.get("is_error"):
+            interrupted = frame.get("terminal_reason") in _INTERRUPTED
+            if frame.get("is_error") and not interrupted:
                 # An error from the API has the subtype "success".
                 kind = "APIError" if frame.get("subtype") == "success" else frame.get("subtype")
                 error = {"type": kind, "message": frame.get("result") or frame.get("errors")}
-            else:
+            elif not interrupted:
                 reply = frame.get("result")
                 output = frame.get("structured_output", reply)
             run.spend({**(frame.get("usage") or {}), **self._spent(frame)})

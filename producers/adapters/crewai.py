@@ -73,6 +73,8 @@ class _Kickoff:
                 self.run.offer([spec])
 
     def _model_started(self, event: Any) -> None:
+        # An agent that has run before keeps the model hooks that it had then, without ours.
+        self.run.next_step()
         if (event.agent_id, event.task_id) in self._briefed:
             return
         self._briefed.add((event.agent_id, event.task_id))

@@ -1,8 +1,9 @@
 """LangGraph, LangChain and DeepAgents: a callback handler whose outermost run is the turn."""
 
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
 
@@ -17,6 +18,8 @@ from mendloop.producers.adapters.adapter import Adapter, thread_id
 from mendloop.producers.adapters.runs import Run
 from mendloop.producers.adapters.steps import Call
 from mendloop.producers.adapters.surprises import tolerant, tolerated
+
+_MAX_OUTLIVED = 10_000
 
 
 class LangChainAdapter(Adapter):
@@ -36,6 +39,8 @@ class _Node:
     run: Run
     # The ids of all the run's nodes that have not ended.
     family: set[UUID]
+    # LangGraph's name for one execution of one of a graph's nodes.
+    task: str | None
     is_root: bool = False
     # Whatever runs inside a tool is a sub-agent, or the tool's own business.
     in_tool: bool = False
@@ -49,36 +54,59 @@ class TurnHandler(BaseCallbackHandler):
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
-        self._nodes: dict[UUID, _Node] = {}
+        self._nodes: dict[UUID | None, _Node] = {}
+        self._tasks: dict[str | None, UUID] = {}
+        # Nodes that were still going when their turn ended.
+        self._outlived: OrderedDict[UUID, None] = OrderedDict()
 
     def __deepcopy__(self, memo: object) -> "TurnHandler":
         """A config that holds it may be copied."""
         return self
 
     def run_of(self, run_id: UUID | None) -> Run | None:
-        node = self._nodes.get(run_id) if run_id else None
+        node = self._nodes.get(run_id)
         return node.run if node else None
 
     def _start(self, event: dict[str, Any]) -> _Node | None:
-        """None for an event that it has seen: a handler may be given twice."""
+        """None for an event that it has seen, as a handler may be given twice, or that is late."""
         run_id, parent_id = event["run_id"], event.get("parent_run_id")
         if run_id in self._nodes:
             return None
-        if parent_id and (parent := self._nodes.get(parent_id)):
-            node = _Node(parent.run, parent.family, in_tool=parent.in_tool)
+        if parent_id in self._outlived:
+            self._remember([run_id])
+            return None
+        metadata = event.get("metadata") or {}
+        task = metadata.get("langgraph_checkpoint_ns")
+        # A model with bound tools may name the unwatched runnable around its graph as its parent.
+        if parent := self._nodes.get(parent_id) or self._nodes.get(self._tasks.get(task)):
+            node = _Node(parent.run, parent.family, task, in_tool=parent.in_tool)
+            if task and task != parent.task:
+                self._tasks.setdefault(task, run_id)
         else:
-            thread = (event.get("metadata") or {}).get("thread_id")
-            node = _Node(self._adapter.begin(thread), set(), is_root=True)
-            # A cancelled tool or model call reports no end.
-            node.run.on_end.append(lambda: [self._nodes.pop(i, None) for i in list(node.family)])
+            node = _Node(self._adapter.begin(metadata.get("thread_id")), set(), task, is_root=True)
+            node.run.on_end.append(partial(self._forget, node.family))
         node.family.add(run_id)
         self._nodes[run_id] = node
         return node
 
-    def _end(self, event: dict[str, Any]) -> _Node | None:
-        if node := self._nodes.pop(event["run_id"], None):
-            node.family.discard(event["run_id"])
+    def _end(self, event: Mapping[str, Any]) -> _Node | None:
+        run_id = event["run_id"]
+        if node := self._nodes.pop(run_id, None):
+            node.family.discard(run_id)
+            if self._tasks.get(node.task) == run_id:
+                self._tasks.pop(node.task, None)
         return node
+
+    def _forget(self, family: set[UUID]) -> None:
+        """A cancelled tool reports no end, and its thread may go on to start more."""
+        self._remember(left := list(family))
+        for run_id in left:
+            self._end({"run_id": run_id})
+
+    def _remember(self, outlived: list[UUID]) -> None:
+        self._outlived.update(dict.fromkeys(outlived))
+        while len(self._outlived) > _MAX_OUTLIVED:
+            self._outlived.popitem(last=False)
 
     @tolerant
     def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:

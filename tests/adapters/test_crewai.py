@@ -147,7 +147,8 @@ async def test_a_call_that_cannot_be_made_is_found(shop, model, call, detail):
 
 async def test_optional_arguments_may_be_null_and_rules_are_never_cached(shop, model):
     def add_a_rule(prompt):
-        shop.harness.toolset.call_sync("harness_rule_add", {"rule": "Ask first.", "rationale": ""})
+        rule = {"rule": "Ask the customer before any refund.", "rationale": "Policy."}
+        shop.harness.toolset.call_sync("harness_rule_add", rule)
         return index(prompt)
 
     index = calls("harness_rules_list")
@@ -170,6 +171,8 @@ async def test_a_free_form_argument_travels_as_json_text(shop, model):
     attach = as_crewai_tools(shop.harness.toolset)[-1]
     assert attach.args_schema.model_json_schema()["properties"]["replay_input"]["type"] == "string"
     assert json.loads(await attach.arun(case_id=case["id"], replay_input='{"request": "x"}'))["ok"]
-    [attached] = await rig.events(shop.harness, "case_attached")
-    stored = await rig.on_store(shop.harness, lambda store: store.content([attached.content]))
+    [attached] = await rig.events(shop.harness, "replay_input_attached")
+    stored = await rig.on_store(
+        shop.harness, lambda store: store.content([attached.case.replay_content])
+    )
     assert json.loads(stored[0]) == {"request": "x"}

@@ -73,7 +73,7 @@ async def test_a_tool_that_raises_is_a_failed_call(shop, model):
         await shop.run("Pay for order 13.")
     [(_, call)] = (await shop.trace()).calls()
     assert call.failed
-    assert [f.condition for f in (await shop.scored())[0].findings][0] == "tool_error"
+    assert (await shop.scored())[0].findings[0].condition == "tool_error"
 
 
 async def test_a_failed_run_is_one_turn_and_its_error_reaches_the_caller(shop, model):

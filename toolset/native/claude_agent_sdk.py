@@ -5,7 +5,6 @@ from typing import Any
 
 from claude_agent_sdk import SdkMcpTool, create_sdk_mcp_server
 
-from mendloop import __version__
 from mendloop.toolset.native.calls import Dispatch, as_text
 
 
@@ -15,4 +14,4 @@ def make_server(name: str, specs: list[dict[str, Any]], dispatch: Dispatch) -> A
         return {"content": [{"type": "text", "text": as_text(reply)}], "is_error": not reply["ok"]}
 
     tools = [SdkMcpTool(**spec, handler=partial(call, spec["name"])) for spec in specs]
-    return create_sdk_mcp_server(name, __version__, tools)
+    return create_sdk_mcp_server(name, tools=tools)

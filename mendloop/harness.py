@@ -260,7 +260,7 @@ class Harness(Factories):
     @cached_property
     def shell(self) -> RestrictedShellTool:
         """Runs the companion command and `pandaprobe` for an agent, and nothing else."""
-        return RestrictedShellTool(self.config)
+        return RestrictedShellTool(self.config, self._tool_context)
 
     # Closing
 

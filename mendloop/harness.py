@@ -202,7 +202,8 @@ class Harness(Factories):
         def begin() -> Work[SettleResult]:
             nonlocal session
             session, seconds = self._session(session_id), self._seconds(timeout)
-            return self._open_parts.barrier.settle(session, seconds), seconds
+            barrier, views = self._open_parts.barrier, self._open_parts.context.views
+            return self.adapter.unsettled.settle(barrier, views, session, seconds), seconds
 
         def otherwise(error: Exception) -> SettleResult:
             late = isinstance(error, TimeoutError)

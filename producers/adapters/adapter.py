@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 from mendloop.config import HarnessConfig, SetupError
@@ -13,6 +14,7 @@ from mendloop.producers.adapters import runs
 from mendloop.producers.adapters.runs import Run
 from mendloop.producers.adapters.samples import Samples
 from mendloop.producers.adapters.surprises import tolerated
+from mendloop.producers.adapters.unsettled import Unsettled
 
 Granularity = Literal["turn", "step"]
 
@@ -36,6 +38,7 @@ class Adapter:
     ) -> None:
         self.granularity = granularity
         self.samples = Samples(config.session_idle_s)
+        self.unsettled = Unsettled()
         self._publish = publish
         self._config = config
         self._open: dict[Run, None] = {}
@@ -61,7 +64,7 @@ class Adapter:
         except sessions.MalformedError:
             # Publishing meets the same id, and reports it.
             session = None
-        run = Run(self._send, session, self.granularity == "step")
+        run = Run(partial(self._send, object()), session, self.granularity == "step")
         run.on_end.append(lambda: self._open.pop(run, None))
         self._open[run] = None
         if len(self._open) > _MAX_OPEN_RUNS:
@@ -74,10 +77,12 @@ class Adapter:
         run = runs.entered.get()
         return run if run in self._open else None
 
-    def _send(self, payload: Mapping[str, Any]) -> None:
+    def _send(self, run_token: object, payload: Mapping[str, Any]) -> None:
         self._publish(payload)
         session = payload["session_id"]
-        if session and self.granularity == "turn" and not rehearsals.current():
+        if session and self.granularity == "step":
+            self.unsettled.add(session, run_token)
+        elif session and not rehearsals.current():
             self.samples.add(session)
 
     async def catch_up(self, session: str, seconds: float) -> float | None:

@@ -6,6 +6,7 @@ import pytest
 from crewai import Flow
 from crewai.events import ToolUsageStartedEvent, crewai_event_bus
 from crewai.flow import start
+from crewai.llms.providers.openai.completion import OpenAICompletion
 
 from mendloop.testing import Answer
 from mendloop.toolset.native import as_crewai_tools
@@ -176,3 +177,18 @@ async def test_a_free_form_argument_travels_as_json_text(shop, model):
         shop.harness, lambda store: store.content([attached.case.replay_content])
     )
     assert json.loads(stored[0]) == {"request": "x"}
+
+
+async def test_a_model_with_no_tool_calling_is_read_from_its_text(shop, model):
+    class Plain(OpenAICompletion):
+        def supports_function_calling(self):
+            return False
+
+    action = 'Thought: I pay.\nAction: charge_card\nAction Input: {"order": 7}'
+    model.queue(action, "Thought: Done.\nFinal Answer: Paid.")
+    agent = shop.agent()
+    agent.llm = Plain(model="scripted")
+    await crew_of(agent).akickoff(PAY)
+    trace = await shop.trace()
+    assert (made(trace), trace.steps[-1].text) == (CHARGED, "Paid.")
+    assert (await shop.settle()).report.findings == ()

@@ -137,24 +137,28 @@ async def test_the_turn_and_its_tools_take_the_most_specific_session(open_shop, 
 
 async def test_step_granularity_publishes_each_step_as_it_ends(open_shop, model):
     shop = open_shop(session_id="s", granularity="step")
-    model.queue(charge(7), charge(8), charge(8), held := Held())
+    model.queue(charge(8), charge(8), charge(7), held := Held())
     running = asyncio.create_task(shop.run("Pay for orders 7 and 8."))
     await held.reached()
-    await rig.eventually(lambda: shop.harness.stats.published >= 2)
+    # The mistake is dealt with before the run ends, and must still be reported after it.
+    await rig.eventually(lambda: rig.events(shop.harness, "repair_finished"))
     held.go.set()
     await running
+    result = await shop.settle()
+    assert (len(result.reports), result.repair.status) == (4, "candidate_added")
+    assert not (await shop.settle()).alerting
     traces = await shop.traces()
     assert [[result for _, result in made(trace)] for trace in traces] == [
+        ["charged 8"],
+        ["charged 8"],
         ["charged 7"],
-        ["charged 8"],
-        ["charged 8"],
         [],
     ]
     assert [len(trace.said("user")) for trace in traces] == [1, 0, 0, 0]
     assert traces[-1].said("assistant") == ["Paid."]
     assert sum(trace.usage.input_tokens for trace in traces if trace.usage) == 400
     found = [[finding.condition for finding in turn.findings] for turn in await shop.scored()]
-    assert found == [[], [], ["repeat"], []]
+    assert found == [[], ["repeat"], [], []]
 
 
 async def test_a_replay_runs_from_the_captured_input_and_stays_marked(open_shop, model):

@@ -1,0 +1,67 @@
+"""Makes `settle()` report every step of a run, though the early ones were dealt with long ago."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from dataclasses import replace
+
+from mendloop.logs import describe
+from mendloop.producers.barrier import Barrier
+from mendloop.producers.results import NoticeRef, Report, SettleResult
+from mendloop.projections import history
+from mendloop.projections.access import Views
+
+_MAX_SESSIONS = 10_000
+
+
+class Unsettled:
+    """For each session, how many steps its latest run has published since the last `settle()`."""
+
+    def __init__(self) -> None:
+        self._counts: OrderedDict[str, tuple[object, int]] = OrderedDict()
+
+    def add(self, session: str, run: object) -> None:
+        latest, count = self._counts.pop(session, (run, 0))
+        self._counts[session] = run, count + 1 if latest is run else 1
+        if len(self._counts) > _MAX_SESSIONS:
+            self._counts.popitem(last=False)
+
+    async def settle(
+        self, barrier: Barrier, views: Views, session: str, seconds: float
+    ) -> SettleResult:
+        began, counted = time.monotonic(), self._counts.get(session)
+        result = await barrier.settle(session, seconds)
+        if counted is None or result.error or result.timed_out:
+            return result
+        try:
+            async with asyncio.timeout(seconds - (time.monotonic() - began)):
+                if counted[1] > len(result.reports):
+                    result = await _widened(result, barrier, views, session, counted[1])
+        except TimeoutError:
+            return replace(result, timed_out=True)
+        except Exception as error:
+            return replace(result, error=describe(error))
+        if self._counts.get(session) is counted:
+            self._counts.pop(session, None)
+        return result
+
+
+async def _widened(
+    result: SettleResult, barrier: Barrier, views: Views, session: str, steps: int
+) -> SettleResult:
+    results = (await history.latest(views, {session: steps + history.TAIL}))[session]
+    if not (turns := history.turns(results)[-steps:]):
+        return result
+    alarms = history.alarms([r for r in results if r.position >= turns[0].position])
+    notices = {
+        a.notice_id: NoticeRef(a.notice_id, a.severity, a.finding.signature, a.finding.summary)
+        for a in alarms
+        if a.notice_id
+    }
+    return replace(
+        result,
+        reports=tuple(map(Report.of, turns)),
+        alerting=bool(alarms),
+        notices=tuple(notices.values()),
+        repairs=await barrier.repairs(alarms),
+    )

@@ -4,7 +4,10 @@ BIN := "$(CURDIR)/$(VENV)/bin"
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 TREE := build/lint
 
-.PHONY: demo test test-extended lint format clean
+# Without bytecode, each process that a test starts would spend seconds on its imports.
+export PYTHONDONTWRITEBYTECODE =
+
+.PHONY: demo test test-extended test-package lint format clean
 
 demo: $(VENV)/.base
 	$(BIN)/mendloop demo
@@ -15,6 +18,10 @@ test: $(VENV)/.dev
 # The tests that load LiteLLM, run benchmarks or break servers.
 test-extended: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 3 -m extended $(ARGS)
+
+# ARGS may be any of wheel, sdist and git.
+test-package: $(VENV)/.dev
+	tests/package.sh $(or $(ARGS),wheel)
 
 # mypy and import-linter cannot follow the package-dir mapping, so they get a tree of links
 # that has the installed shape.
@@ -40,10 +47,8 @@ PINS := tests/adapters/pins
 RESOLVE := $(BIN)/uv pip compile --quiet --upgrade --no-header --no-annotate --python-version 3.11 pyproject.toml $(PINS)/tools.in
 WITHOUT_CREWAI := langgraph langchain deepagents claude-agent-sdk openai-agents mcp
 
-# Without bytecode, each process would spend ten seconds on its imports.
-test-adapters: export PYTHONDONTWRITEBYTECODE =
 test-adapters: .venv-crewai/.pinned .venv-latest/.pinned
-	.venv-crewai/bin/python -m pytest -n 2 tests/adapters $(ARGS)
+	.venv-crewai/bin/python -m pytest -n 2 tests/adapters tests/cli/test_mcp.py $(ARGS)
 	.venv-latest/bin/python -m pytest -n 2 tests/adapters -m "not crewai" --ignore tests/adapters/test_crewai.py $(ARGS)
 
 pin-adapters: $(VENV)/.uv
@@ -59,7 +64,19 @@ $(VENV)/.uv: | $(VENV)/.base
 	$(PIP) uv==0.13.15
 	touch $@
 
-.PHONY: bench-trials bench-gate bench-detection bench-judge small-model
+.PHONY: bench chaos bench-incident bench-startup bench-trials bench-gate bench-detection bench-judge small-model
+
+bench: $(VENV)/.base
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+chaos: $(VENV)/.base
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+bench-incident: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.incident $(ARGS)
+
+bench-startup: $(VENV)/.base
+	$(BIN)/python -m benchmarks.startup $(ARGS)
 
 bench-gate: $(VENV)/.base
 	$(BIN)/python -m benchmarks.gate $(ARGS)

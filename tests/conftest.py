@@ -8,7 +8,6 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from mendloop import Harness, HarnessConfig
-from mendloop.testing import ScriptedModel
 from tests import rig
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -96,9 +95,8 @@ def harness(make):
 
 
 @pytest.fixture
-def model():
-    with ScriptedModel() as server:
-        yield server
+def model(scripted_model):
+    return scripted_model
 
 
 @pytest.fixture

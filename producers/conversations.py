@@ -1,22 +1,47 @@
 """A recorded conversation, as the turns that its agent would have published."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from mendloop.domain.ids import digest
-from mendloop.domain.traces import is_harness_tool
+from mendloop.domain.traces import Raised, Trace, is_harness_tool
 from mendloop.producers import sessions, snapshots
 from mendloop.producers.messages import is_tool_result, read_messages, read_tools, role_of, standard
+from mendloop.producers.readers import responses
 from mendloop.producers.sessions import MalformedError
+
+_FIELDS = ("messages", "traj", "items", "input")
 
 
 @dataclass(frozen=True, slots=True)
 class RecordedTurn:
-    # From the conversation up to and including this turn, so the same on every reading.
+    # From what was recorded, so the same on every reading.
     event_id: str
     messages: list[Any]
     tool_calls: int
     tool_errors: int
+    tools: list[Any] | None = None
+    exception: Raised | None = None
+    # From 1. It is given where the recording may not hold the turns before it.
+    turn_index: int | None = None
+    # Those that the recording gave.
+    call_ids: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, event_id: str, messages: list[Any], trace: Trace, tools: list[Any] | None) -> Self:
+        calls = [call for _, call in trace.calls() if not is_harness_tool(call.name)]
+        return cls(event_id, messages, len(calls), sum(call.failed for call in calls), tools)
+
+    def payload(self, session_id: str, source: str) -> dict[str, Any]:
+        return {
+            "session_id": session_id,
+            "event_id": self.event_id,
+            "messages": self.messages,
+            "tools": self.tools,
+            "exception": self.exception,
+            "turn_index": self.turn_index,
+            "labels": {"source": source},
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,15 +56,20 @@ class Conversation:
 def read_conversation(record: Any) -> Conversation:
     if not isinstance(record, dict):
         raise MalformedError(f"expected an object with `messages`, and found {_kind(record)}")
-    field = next((name for name in ("messages", "traj") if record.get(name) is not None), None)
+    field = next((name for name in _FIELDS if isinstance(record.get(name), list)), None)
+    field = field or next((name for name in _FIELDS[:2] if record.get(name) is not None), None)
     if field is None:
         found = ", ".join(str(key)[:40] for key in list(record)[:8]) or "none"
-        raise MalformedError(f"has no `messages` or `traj` (its keys: {found})")
+        raise MalformedError(
+            f"has no `messages`, and is no known kind of trace (its keys: {found})"
+        )
     messages = snapshots.load(snapshots.snapshot(record[field], field), field)
+    if isinstance(messages, list):
+        messages = responses.as_chat(messages)
     # Checks the whole conversation first, so that a bad one is not ingested in part.
     read_messages(messages)
     messages = [standard(message, field) for message in messages]
-    if system := record.get("system"):
+    if system := record.get("system") or record.get("instructions"):
         messages = [{"role": "system", "content": system}, *messages]
     if (tools := record.get("tools")) is not None:
         read_tools(tools)
@@ -47,8 +77,7 @@ def read_conversation(record: Any) -> Conversation:
     for part in _split(messages):
         trace = read_messages(part)
         event_id = digest(event_id, snapshots.snapshot(trace, field))
-        calls = [call for _, call in trace.calls() if not is_harness_tool(call.name)]
-        turns.append(RecordedTurn(event_id, part, len(calls), sum(c.failed for c in calls)))
+        turns.append(RecordedTurn.of(event_id, part, trace, tools))
     given = record.get("session_id")
     session_id = None if given in (None, "") else sessions.as_id(given, "session_id")
     return Conversation(session_id, turns, tools, _reward(record))

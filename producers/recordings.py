@@ -1,17 +1,24 @@
 """Finds the records in a JSON or JSON Lines file, and says where each bad one is."""
 
 import codecs
+import gzip
 import io
 import json
 import re
+import sys
+import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
+
+from mendloop.producers.readers.responses import is_item
 
 # A JSON document, or one line of JSON Lines, is parsed in memory.
 MAX_DOCUMENT_CHARS = 512 * 2**20
+STANDARD_INPUT = Path("-")
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -19,6 +26,18 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# With no byte-order mark, the zeros around the first two ASCII characters tell.
+_UNMARKED: dict[tuple[bool, ...], str] = {
+    (False, True, False, True): "utf-16-le",
+    (True, False, True, False): "utf-16-be",
+}
+_GZIP = b"\x1f\x8b"
+_ARCHIVES = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"PAR1": "a Parquet file",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zX": "compressed with xz",
+}
 _PROBED_LINES = 20
 _SPACE = re.compile(r"\s*")
 # What `surrogateescape` makes of bytes that are not UTF-8.
@@ -55,16 +74,29 @@ def read_records(path: Path) -> Iterator[Record | BadRecord]:
                     yield from _parse(line, number, f"line {number}")
             elif head:
                 yield from _parse(_whole(head, file), 1, "")
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        yield BadRecord("", f"is a damaged gzip file ({error})")
     except (OSError, UnicodeError, OverflowError) as error:
         yield BadRecord("", getattr(error, "strerror", None) or str(error))
 
 
-def open_text(path: Path) -> TextIO:
-    file = path.open("rb")
-    start = file.peek(4)[:4]
-    encoding = next((name for bom, name in _BOMS if start.startswith(bom)), None)
-    errors = "strict" if encoding else "surrogateescape"
-    return io.TextIOWrapper(file, encoding or "utf-8-sig", errors)
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """A file or standard input, gzipped or not, in the encoding that its first bytes show."""
+    with ExitStack() as stack:
+        piped = path == STANDARD_INPUT
+        file = stack.enter_context(
+            open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped)
+        )
+        if file.peek(2).startswith(_GZIP):
+            file = cast(io.BufferedReader, stack.enter_context(gzip.GzipFile(fileobj=file)))
+        start = file.peek(4)[:4]
+        if start in _ARCHIVES:
+            raise OSError(f"{path.name} is {_ARCHIVES[start]}, and not text")
+        encoding = next((name for bom, name in _BOMS if start.startswith(bom)), None)
+        encoding = encoding or _UNMARKED.get(tuple(byte == 0 for byte in start))
+        errors = "strict" if encoding else "surrogateescape"
+        yield stack.enter_context(io.TextIOWrapper(file, encoding or "utf-8-sig", errors))
 
 
 def _numbered(file: TextIO) -> Iterator[tuple[int, str]]:
@@ -122,7 +154,7 @@ def _parse(text: str, first_line: int, position: str) -> Iterator[Record | BadRe
             yield from _Salvage(text, first_line, position).read(at, error)
             return
         alone = at == _skip(text, 0) and _skip(text, end) == len(text)
-        yield from _unpack(value, position if position or alone else f"line {line}")
+        yield from unpack(value, position if position or alone else f"line {line}")
         at = _skip(text, end)
 
 
@@ -161,7 +193,7 @@ class _Salvage:
                 in_array = False
             following = _skip(text, end)
             mark = text[following : following + 1]
-            listed = in_array and mark in ",]" and not _is_message(value)
+            listed = in_array and mark in ",]" and not is_message(value)
             if (listed or _is_conversation(value)) and not _holds_records(value):
                 yield from self._record(value, bool(runs))
                 in_array = mark == ","
@@ -202,11 +234,11 @@ class _Salvage:
         return f"line {line}, column {column}"
 
 
-def _unpack(value: Any, position: str) -> Iterator[Record]:
+def unpack(value: Any, position: str) -> Iterator[Record]:
     if isinstance(value, dict) and isinstance(value.get("simulations"), list):
         for number, run in enumerate(value["simulations"], 1):
             yield Record(_within(position, f"simulation {number}"), _named(run))
-    elif isinstance(value, list) and value and _is_message(value[0]):
+    elif isinstance(value, list) and value and is_message(value[0]):
         yield Record(position, {"messages": value})
     elif isinstance(value, list):
         for number, item in enumerate(value, 1):
@@ -216,9 +248,9 @@ def _unpack(value: Any, position: str) -> Iterator[Record]:
 
 
 def _unpack_item(item: Any, position: str) -> Iterator[Record]:
-    bare = isinstance(item, list) and item and _is_message(item[0])
+    bare = isinstance(item, list) and item and is_message(item[0])
     if bare or isinstance(item, dict):
-        yield from _unpack(item, position)
+        yield from unpack(item, position)
     else:
         yield Record(position, item)
 
@@ -230,7 +262,7 @@ def _named(run: Any) -> Any:
 
 def _is_conversation(value: Any) -> bool:
     if isinstance(value, list):
-        return bool(value) and _is_message(value[0])
+        return bool(value) and is_message(value[0])
     return isinstance(value, dict) and bool({"messages", "traj"} & value.keys())
 
 
@@ -240,8 +272,10 @@ def _holds_records(value: Any) -> bool:
     return isinstance(messages, list) and any(map(_is_conversation, messages))
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "role" in value and not {"messages", "traj"} & value.keys()
+def is_message(value: Any) -> bool:
+    if not isinstance(value, dict) or {"messages", "traj"} & value.keys():
+        return False
+    return "role" in value or is_item(value)
 
 
 def _within(position: str, part: str) -> str:

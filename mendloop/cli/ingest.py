@@ -1,10 +1,12 @@
 """`mendloop ingest`."""
 
 import json
+import os
+import sqlite3
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
@@ -20,13 +22,15 @@ from mendloop.config import HarnessConfig
 from mendloop.domain.findings import typical
 from mendloop.domain.text import printable
 from mendloop.producers import background
+from mendloop.producers.recordings import STANDARD_INPUT
 
 _FAILURES_SHOWN = 12
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 @click.command("ingest")
 @click.argument(
-    "files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+    "paths", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True, path_type=Path)
 )
 @click.option(
     "--report",
@@ -38,12 +42,15 @@ _FAILURES_SHOWN = 12
 @with_config
 def command(
     config: HarnessConfig,
-    files: tuple[Path, ...],
+    paths: tuple[Path, ...],
     report: Path | None,
     use_outcomes: bool,
     as_json: bool,
 ) -> None:
-    """Send recorded conversations (JSON or JSON Lines) through the pipeline.
+    """Send recorded conversations and traces through the pipeline.
+
+    PATHS are JSON or JSON Lines files, gzipped or not, folders of them, or - for standard input.
+    It recognises OpenAI and Anthropic messages and requests, OTLP/JSON, Langfuse and LangSmith.
 
     Exits with 1 if any record was bad. The others are ingested all the same.
     """
@@ -52,21 +59,24 @@ def command(
             "against a Redis URL, ingest needs an explicit --namespace: the rules that old logs "
             "lead to are shown to every agent in it"
         )
-    if report and report.exists() and any(report.samefile(file) for file in files):
+    files = [file for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
+    on_disk = (file for file in files if file != STANDARD_INPUT)
+    if report and report.exists() and any(map(report.samefile, on_disk)):
         raise Failure(f"--report would overwrite {report}, which is to be ingested")
-    # Opened first, so that a bad path fails before the work and not after it.
-    with report.open("w", encoding="utf-8") if report else nullcontext() as lines:
-        ingestion, bad = _ingest(config, files, use_outcomes)
-        for session in ingestion.sessions.values() if lines else ():
-            row = {
-                "session_id": session.id,
-                "risk": session.risk,
-                "flagged": ingestion.flagged(session),
-            }
+    with ExitStack() as stack:
+        # Opened first, so that a bad path fails before the work and not after it.
+        lines = stack.enter_context(report.open("w", encoding="utf-8")) if report else None
+        # With no name, SQLite uses a private file that nothing outlives this process to read.
+        scratch = stack.enter_context(closing(sqlite3.connect("")))
+        try:
+            ingestion, bad = _ingest(config, files, scratch, use_outcomes)
+        except sqlite3.OperationalError as error:
+            raise Failure(f"cannot use a temporary file ({error}): set TMPDIR") from None
+        for row in ingestion.report() if lines else ():
             print(json.dumps(row), file=lines)
+    counts = ("sessions", "turns", "tool_calls", "tool_errors")
     totals = {
-        "sessions": len(ingestion.sessions),
-        **{name: ingestion.counts[name] for name in ("turns", "tool_calls", "tool_errors")},
+        **{name: ingestion.counts[name] for name in counts},
         "notices": len(ingestion.notices),
         "rules": len(ingestion.rules),
     }
@@ -80,22 +90,44 @@ def command(
         raise SystemExit(1)
 
 
+def _files_in(folder: Path) -> list[Path]:
+    """Hidden files and folders are left out: the workspace may be among them."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    found: list[Path] = []
+    others: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for name in (name for name in names if not name.startswith(".")):
+            readable = name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+            (found if readable else others).append(Path(parent, name))
+    rest = f"{counted(len(others), 'file')}, such as {min(others)}" if others else "no files"
+    if not found:
+        raise Failure(f"{folder} holds no {', '.join(_SUFFIXES)} file (found: {rest})")
+    if others:
+        click.echo(printable(f"Not named as JSON, and so not read: {rest}."), err=True)
+    return sorted(found)
+
+
 def _ingest(
-    config: HarnessConfig, files: Sequence[Path], use_outcomes: bool
+    config: HarnessConfig, files: Sequence[Path], scratch: sqlite3.Connection, use_outcomes: bool
 ) -> tuple[Ingestion, int]:
-    # Its own workers work off the backlog, and the files are its spool.
+    # It keeps pace with its own workers, and the files are its spool.
     config = config.model_copy(update={"max_backlog": sys.maxsize, "max_spool_bytes": 0})
     parts = Parts.assemble(config, UserCode(), ROLES)
-    ingestion, bad = Ingestion(parts, use_outcomes=use_outcomes), 0
+    bad = 0
     try:
         background.run_sync(parts.views.read())
         with terminal.progress() as bar:
             reading = bar.add_task("Reading turns", total=None)
-            for path in files:
-                for problem in ingestion.read(path, lambda: bar.advance(reading)):
-                    bad += 1
-                    where = ", ".join(filter(None, (str(path), problem.position)))
-                    bar.console.print(printable(f"{where}: {problem.reason}"), soft_wrap=True)
+            ingestion = Ingestion(
+                parts, scratch, lambda: bar.advance(reading), use_outcomes=use_outcomes
+            )
+            for problem in ingestion.read(files):
+                bad += 1
+                bar.console.print(printable(problem), soft_wrap=True)
             bar.update(reading, total=ingestion.counts["turns"])
             scoring = bar.add_task("Scoring turns", total=ingestion.counts["turns"])
             ingestion.finish(lambda turns: bar.advance(scoring, turns))
@@ -109,17 +141,16 @@ def _summarise(ingestion: Ingestion, totals: dict[str, int]) -> None:
     out.print(
         ", ".join(counted(n, name[:-1].replace("_", " ")) for name, n in totals.items()) + "."
     )
-    sessions = ingestion.sessions.values()
-    findings = [finding for session in sessions for finding in session.findings.values()]
+    findings = ingestion.findings
     notices = {notice.finding.signature: notice for notice in ingestion.notices}
     if findings:
         table = Table("Sessions", "What failed", "Notice", box=None, pad_edge=False)
         table.columns[0].justify = "right"
-        spread = Counter(finding.signature for finding in findings)
+        spread = Counter({signature: found.total() for signature, found in findings.items()})
         for signature, count in spread.most_common(_FAILURES_SHOWN):
             notice = notices.get(signature)
             state = notice and (notice.resolved.resolution if notice.resolved else "pending")
-            summary = typical([f for f in findings if f.signature == signature]).summary
+            summary = typical(list(findings[signature].elements())).summary
             table.add_row(str(count), plain(summary), (state or "none").replace("_", " "))
         out.print()
         out.print(table)
@@ -133,15 +164,15 @@ def _summarise(ingestion: Ingestion, totals: dict[str, int]) -> None:
 
 
 def _remarks(ingestion: Ingestion, bad: int) -> list[str]:
-    unscored = sum(session.unscored for session in ingestion.sessions.values())
-    first = printable(ingestion.duplicates[0]) if ingestion.duplicates else ""
+    counts, first = ingestion.counts, printable(ingestion.first_duplicate)
     return [
         f"{what}: {count:,}."
         for count, what in (
-            (ingestion.counts["seen_before"], "Turns ingested before, and not added again"),
-            (len(ingestion.duplicates), f"Records skipped as duplicates (the first is {first})"),
-            (ingestion.counts["unanswered"], "Conversations with no answered user message"),
-            (unscored, "Turns that could not be scored"),
+            (counts["seen_before"], "Turns ingested before, and not added again"),
+            (counts["duplicates"], f"Records skipped as duplicates (the first is {first})"),
+            (counts["traces_without_turn"], "Traces with no model's answer and no tool call"),
+            (counts["unanswered"], "Conversations with no answered user message"),
+            (counts["unscored"], "Turns that could not be scored"),
             (bad, "Bad records skipped"),
         )
         if count

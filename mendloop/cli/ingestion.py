@@ -1,81 +1,128 @@
-"""Sends recorded conversations through the pipeline, and gathers what it made of them."""
+"""Sends recorded turns through the pipeline, and gathers what it made of them."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable, Iterator
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from mendloop.bootstrap import Parts
+from mendloop.cli.ledger import Assessment, Ledger, Session
+from mendloop.cli.terminal import counted
 from mendloop.domain import rollups
 from mendloop.domain.events import Alarm
 from mendloop.domain.findings import Finding
 from mendloop.domain.ids import digest
 from mendloop.domain.rules import Rule
 from mendloop.producers import background
-from mendloop.producers.conversations import Conversation, read_conversation
+from mendloop.producers.conversations import Conversation, RecordedTurn
 from mendloop.producers.payloads import as_score
-from mendloop.producers.recordings import BadRecord, read_records
+from mendloop.producers.readers import formats
+from mendloop.producers.readers.assembly import assemble
+from mendloop.producers.readers.sorting import Sorter
+from mendloop.producers.readers.spans import Span
+from mendloop.producers.recordings import STANDARD_INPUT, BadRecord, read_records
 from mendloop.producers.sessions import MalformedError
 from mendloop.projections import history, mailbox
 from mendloop.store.errors import StoreError
 
-# The reader pauses for the publisher at this many queued turns.
-_BACKLOG = 100
+# The reader pauses for the publisher at this many queued events,
+_QUEUE = 100
+# and stays at most twice this many ahead of the workers.
+_STRIDE = 1_000
 
 
 @dataclass(slots=True)
-class Session:
-    id: str
-    turn_ids: dict[str, None] = field(default_factory=dict)
-    outcome: float | None = None
-    risk: float = 0.0
-    unscored: int = 0
-    # One for each signature.
-    findings: dict[str, Finding] = field(default_factory=dict)
+class _Source:
+    name: str
+    found: Counter[str] = field(default_factory=Counter)
+    # It gave a turn, or an error that says why not.
+    accounted_for: bool = False
+
+    def problem(self, position: str, reason: str) -> str:
+        self.accounted_for = True
+        return f"{self.place(position)}: {reason}"
+
+    def place(self, position: str) -> str:
+        return ", ".join(filter(None, (self.name, position)))
+
+    def emptiness(self) -> str:
+        found = " and ".join(counted(count, noun) for noun, count in self.found.items())
+        if self.found.keys() <= {"conversation"}:
+            lack = "holds no conversation in which a user message was answered"
+            return self.problem("", f"{lack} (found: {found or 'no records'})")
+        return self.problem(
+            "",
+            f"holds no turn: found {found}, but no model's answer and no tool call. "
+            "Was the capture of message content turned on?",
+        )
 
 
 class Ingestion:
-    def __init__(self, parts: Parts, *, use_outcomes: bool) -> None:
+    def __init__(
+        self,
+        parts: Parts,
+        scratch: sqlite3.Connection,
+        on_turn: Callable[[], None],
+        *,
+        use_outcomes: bool,
+    ) -> None:
         self._parts = parts
+        self._ledger, self._sorter = Ledger(scratch), Sorter(scratch)
+        self._on_turn = on_turn
         self._use_outcomes = use_outcomes
         self._alarms: dict[tuple[str, str | None], Alarm] = {}
-        self.sessions: dict[str, Session] = {}
+        self._sent = 0
+        self._milestone: str | None = None
         self.counts: Counter[str] = Counter()
-        # Where the records are whose every turn an earlier record had given to the same session.
-        self.duplicates: list[str] = []
+        # Where the first record is whose every turn an earlier one had given to the same session.
+        self.first_duplicate = ""
+        # By signature, how many sessions had each finding.
+        self.findings: defaultdict[str, Counter[Finding]] = defaultdict(Counter)
         self.notices: list[mailbox.Notice] = []
         self.rules: list[Rule] = []
 
-    def read(self, path: Path, on_turn: Callable[[], None]) -> Iterator[BadRecord]:
-        """Publishes a file's turns, and yields what is wrong with the rest."""
-        copies: Counter[str] = Counter()
-        accounted_for = False
-        for record in read_records(path):
-            if isinstance(record, BadRecord):
-                accounted_for = True
-                yield record
-                continue
-            try:
-                conversation = read_conversation(record.value)
-                outcome = self._outcome(conversation)
-            except MalformedError as error:
-                accounted_for = True
-                yield BadRecord(record.position, str(error))
-                continue
-            if not conversation.turns:
-                self.counts["unanswered"] += 1
-                continue
-            accounted_for, last = True, conversation.turns[-1].event_id
-            copies[last] += 1
-            name = conversation.session_id or f"s-{digest(last, str(copies[last]), size=8)}"
-            session = self.sessions.setdefault(name, Session(name))
-            session.outcome = session.outcome if outcome is None else outcome
-            if last in session.turn_ids:
-                self.duplicates.append(", ".join(filter(None, (str(path), record.position))))
-            self._publish(session, conversation, on_turn)
-        if not accounted_for:
-            yield BadRecord("", "holds no conversation in which a user message was answered")
+    def read(self, paths: Sequence[Path]) -> Iterator[str]:
+        """Publishes the files' turns, and yields what is wrong with the rest."""
+        sources = [_Source("standard input" if p == STANDARD_INPUT else str(p)) for p in paths]
+        for number, (path, source) in enumerate(zip(paths, sources, strict=True)):
+            for found in formats.read(read_records(path)):
+                if isinstance(found, BadRecord):
+                    yield source.problem(found.position, found.reason)
+                    continue
+                source.found[found.noun] += 1
+                if isinstance(found.value, Span):
+                    self._sorter.add(found.value, number)
+                    continue
+                try:
+                    self._converse(found.value, source, found.position)
+                except MalformedError as error:
+                    yield source.problem(found.position, str(error))
+        for each in self._sorter.runs():
+            turns = assemble(each.run, with_history=each.place.with_history)
+            self._publish(each.place.session, turns)
+            self.counts["traces_without_turn"] += not turns
+            for number in each.sources if turns else ():
+                sources[number].accounted_for = True
+        yield from (source.emptiness() for source in sources if not source.accounted_for)
+
+    def _converse(self, conversation: Conversation, source: _Source, position: str) -> None:
+        outcome = self._outcome(conversation)
+        if not conversation.turns:
+            self.counts["unanswered"] += 1
+            return
+        source.accounted_for, last = True, conversation.turns[-1].event_id
+        copy = self._ledger.count_copy(digest(source.name, last))
+        session = conversation.session_id or f"s-{digest(last, str(copy), size=8)}"
+        if not self._publish(session, conversation.turns):
+            self.counts["duplicates"] += 1
+            self.first_duplicate = self.first_duplicate or source.place(position)
+        if outcome is not None:
+            self._ledger.set_outcome(session, outcome)
 
     def _outcome(self, conversation: Conversation) -> float | None:
         if not self._use_outcomes or conversation.reward is None:
@@ -84,66 +131,69 @@ class Ingestion:
             raise MalformedError("its reward is not a number from 0 to 1")
         return outcome
 
-    def _publish(
-        self, session: Session, conversation: Conversation, on_turn: Callable[[], None]
-    ) -> None:
-        producer = self._parts.producer
-        for turn in conversation.turns:
-            if turn.event_id in session.turn_ids:
-                continue
-            session.turn_ids[turn.event_id] = None
-            self.counts.update(turns=1, tool_calls=turn.tool_calls, tool_errors=turn.tool_errors)
-            producer.turn(
-                {
-                    "session_id": session.id,
-                    "event_id": turn.event_id,
-                    "messages": turn.messages,
-                    "tools": conversation.tools,
-                    "labels": {"source": "ingest"},
-                }
-            )
-            on_turn()
-            self._keep_up(_BACKLOG)
+    def _publish(self, session: str, turns: list[RecordedTurn]) -> bool:
+        """Returns whether any was new."""
+        before = self.counts["turns"]
+        for turn in turns:
+            if self._ledger.add_turn(session, turn.event_id):
+                self.counts.update(
+                    turns=1, tool_calls=turn.tool_calls, tool_errors=turn.tool_errors
+                )
+                self._parts.producer.turn(turn.payload(session, "ingest"))
+                self._on_turn()
+                self._keep_pace(session)
+        return self.counts["turns"] > before
 
-    def _keep_up(self, backlog: int) -> None:
+    def _keep_pace(self, session: str) -> None:
         publisher = self._parts.producer.publisher
+        if publisher.stats.queued > _QUEUE or publisher.half_full:
+            background.run_sync(self._drain())
+        self._sent += 1
+        if self._sent % _STRIDE == 0:
+            if self._milestone:
+                background.run_sync(self._settle(self._milestone))
+            self._milestone = session
 
-        async def drain() -> None:
-            await publisher.sent(publisher.unsent())
+    async def _drain(self) -> None:
+        publisher = self._parts.producer.publisher
+        await publisher.sent(publisher.unsent())
 
-        if publisher.stats.queued > backlog or publisher.half_full:
-            background.run_sync(drain())
+    async def _settle(self, session: str) -> None:
+        settled = await self._parts.barrier.settle(session, self._parts.config.barrier_timeout_s)
+        if settled.error or settled.timed_out:
+            raise StoreError(settled.error or "timed out waiting for the workers")
 
     def finish(self, on_turns: Callable[[int], None]) -> None:
         """Closes the sessions, which may each span several records, and waits for the workers."""
-        self._keep_up(0)
-        self.counts["seen_before"] = self._parts.producer.publisher.stats.duplicates
-        for session in self.sessions.values():
-            last = next(reversed(session.turn_ids))
+        producer = self._parts.producer
+        background.run_sync(self._drain())
+        self.counts["seen_before"] = producer.publisher.stats.duplicates
+        for session in self._ledger.sessions():
+            self.counts["sessions"] += 1
             if session.outcome is not None:
-                self._parts.producer.outcome(
-                    session.id, session.outcome, f"{last}:{session.outcome}"
-                )
-            self._parts.producer.end(session.id, last)
-            self._keep_up(_BACKLOG)
-        for session in self.sessions.values():
-            background.run_sync(self._gather(session))
-            on_turns(len(session.turn_ids))
+                event_id = f"{session.last_turn}:{session.outcome}"
+                producer.outcome(session.id, session.outcome, event_id)
+            producer.end(session.id, session.last_turn)
+            self._keep_pace(session.id)
+        for session in self._ledger.sessions():
+            self._ledger.add_assessment(background.run_sync(self._assess(session)))
+            on_turns(session.turns)
         background.run_sync(self._gather_repairs())
 
-    async def _gather(self, session: Session) -> None:
-        parts = self._parts
-        settled = await parts.barrier.settle(session.id, parts.config.barrier_timeout_s)
-        if settled.error or settled.timed_out:
-            raise StoreError(settled.error or "timed out waiting for the workers")
-        results = await history.of_session(parts.views, session.id)
+    async def _assess(self, session: Session) -> Assessment:
+        await self._settle(session.id)
+        results = await history.of_session(self._parts.views, session.id)
         turns, alarms = history.turns(results), history.alarms(results)
-        session.risk = rollups.risk(turns, session.outcome)
-        session.unscored = sum(not turn.scores for turn in turns)
+        self.counts["unscored"] += sum(not turn.scores for turn in turns)
         found = [f for turn in turns for f in turn.findings] + [alarm.finding for alarm in alarms]
+        findings: dict[str, Finding] = {}
         for finding in sorted(found, key=lambda finding: not finding.hard):
-            session.findings.setdefault(finding.signature, finding)
+            findings.setdefault(finding.signature, finding)
+        for signature, finding in findings.items():
+            self.findings[signature][replace(finding, step=None)] += 1
         self._alarms.update({(a.finding.signature, a.notice_id): a for a in alarms})
+        at_once = any(finding.fires_at_once for finding in findings.values())
+        return Assessment(session.id, rollups.risk(turns, session.outcome), at_once, list(findings))
 
     async def _gather_repairs(self) -> None:
         parts, alarms = self._parts, list(self._alarms.values())
@@ -154,12 +204,14 @@ class Ingestion:
         answers = {notice.resolved.rule_id for notice in self.notices if notice.resolved}
         self.rules = [r for r in (await parts.context.shelf.current()).live if r.id in answers]
 
-    def flagged(self, session: Session) -> bool:
-        """The gate fired on one of its findings, here or once that had recurred elsewhere."""
+    def report(self) -> Iterator[dict[str, Any]]:
+        """A session is flagged if the gate fired on one of its findings, here or elsewhere."""
         dismissed = {
             notice.finding.signature
             for notice in self.notices
             if notice.resolved and notice.resolved.resolution == "unactionable"
         }
         fired = {signature for signature, _ in self._alarms} - dismissed
-        return any(f.fires_at_once or f.signature in fired for f in session.findings.values())
+        for each in self._ledger.assessments():
+            flagged = each.fired_at_once or not fired.isdisjoint(each.signatures)
+            yield {"session_id": each.session_id, "risk": each.risk, "flagged": flagged}

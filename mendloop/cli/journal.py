@@ -1,9 +1,7 @@
 """`mendloop journal`: backups."""
 
 import asyncio
-import codecs
 import gzip
-import io
 import json
 import math
 import shutil
@@ -24,6 +22,7 @@ from mendloop.cli.options import Failure, assembled, json_option, opened, with_c
 from mendloop.config import HarnessConfig
 from mendloop.domain import codec
 from mendloop.producers import background
+from mendloop.producers.recordings import open_text
 from mendloop.projections import transfer
 from mendloop.store import journal, lines
 from mendloop.store.lines import Line
@@ -160,17 +159,18 @@ def _read_all(paths: Sequence[Path]) -> Iterator[Line]:
 
 
 def _read(path: Path) -> Iterator[tuple[int, Line]]:
-    with path.open("rb") as raw:
-        zipped = raw.peek(2)[:2] == b"\x1f\x8b"
-        file = cast(io.BufferedReader, gzip.GzipFile(fileobj=raw)) if zipped else raw
-        number = 0
-        try:
-            wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            texts = io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig")
-            for number, text in enumerate(iter(lambda: texts.readline(_MAX_LINE_CHARS), ""), 1):
+    number = 0
+    try:
+        with open_text(path) as file:
+            for number, text in enumerate(iter(lambda: file.readline(_MAX_LINE_CHARS), ""), 1):
                 if text.strip():
                     yield number, lines.decode_line(text.encode(), path)
-        except UnicodeError:
-            raise Failure(f"{path} is not UTF-8") from None
-        except (ValueError, EOFError, zlib.error) as error:
-            raise Failure(f"{path}, line {number}, is not a line of a backup: {error}") from None
+    except UnicodeError:
+        raise Failure(f"{path} is neither UTF-8 nor UTF-16") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise Failure(f"{path} is a damaged gzip file ({error}). Nothing was imported") from None
+    except ValueError as error:
+        raise Failure(
+            f"{path}, line {number}, is not a line of a backup, which has one JSON object on "
+            f"each line, as `journal export` wrote it: {error}"
+        ) from None

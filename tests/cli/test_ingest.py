@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 from pathlib import Path
@@ -6,7 +7,7 @@ import pytest
 
 from mendloop.producers.conversations import read_conversation
 from mendloop.producers.recordings import BadRecord, read_records
-from tests import rig
+from tests import recorders, rig
 from tests.talk import call, messages, say, user
 
 CHARGE = call("charge_card", {"amount": 5})
@@ -62,6 +63,41 @@ def test_a_file_with_no_conversation_is_an_error():
     assert "holds no conversation" in result.stderr
 
 
+def test_a_folder_and_standard_input_are_read_and_a_trace_may_span_files():
+    settings = {"embedded_store": "file"}
+    runs = recorders.record(recorders.langsmith, recorders.REFUND, "a")
+    Path("logs/old").mkdir(parents=True)
+    Path("logs/starts.JSONL").write_text(lines(*runs[::2]))
+    Path("logs/old/ends.jsonl.gz").write_bytes(gzip.compress(lines(*runs[1::2]).encode("utf-16")))
+    Path("logs/notes.txt").write_text("Exported on Monday.")
+    piped = lines(*recorders.record(recorders.genai, recorders.REFUND, "b"))
+    for _ in range(2):
+        result = rig.mendloop("ingest", "logs", "-", "--json", input=piped, settings=settings)
+        assert (result.returncode, list(json.loads(result.stdout).values())[:4]) == (
+            0,
+            [2, 4, 8, 2],
+        )
+    assert "not read: 1 file, such as logs/notes.txt" in result.stderr
+    assert "not added again: 4." in result.stderr
+
+
+def test_spans_with_no_turn_are_an_error_that_says_what_was_found():
+    spans = [recorders.span("a1", own, "", 1, 2, {"http.method": "GET"}) for own in ("01", "02")]
+    result = ingest(json.dumps(recorders.export(*spans)))
+    assert result.returncode == 1
+    assert "in.json: holds no turn: found 2 OpenTelemetry spans" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(gzip.compress(b"{}")[:-4], "damaged gzip"), (b"PAR1\x15", "Parquet"), (b"PK\3\4", "zip")],
+)
+def test_a_file_that_is_not_text_is_named_for_what_it_is(content, cause):
+    Path("f").write_bytes(content)
+    [bad] = read_records(Path("f"))
+    assert cause in bad.reason
+
+
 def test_rewards_are_ignored_unless_asked_for():
     text = lines({**GOOD, "reward": 0.0})
     assert json.loads(ingest(text, "--json", "--report", "out").stdout)["notices"] == 0
@@ -88,7 +124,7 @@ def test_a_given_redis_needs_an_explicit_namespace(on_redis):
     assert json.loads(result.stdout) == TOTALS
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize(
     "text",
     [

@@ -1,0 +1,169 @@
+"""Assembles the spans of a run into turns, for files and for the receiver alike.
+
+A run is one turn, unless its prompts show the user speaking again after an answer, or it holds
+several agents' runs with requests of their own.
+"""
+
+from bisect import bisect_right
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from mendloop.domain.ids import digest
+from mendloop.domain.traces import Raised
+from mendloop.producers.conversations import RecordedTurn
+from mendloop.producers.messages import read_messages
+from mendloop.producers.readers import dialects
+from mendloop.producers.readers.dialects import Said
+from mendloop.producers.readers.drafts import Draft
+from mendloop.producers.readers.fields import as_text, mapping
+from mendloop.producers.readers.runs import Execution, Inference, Run
+from mendloop.producers.readers.spans import Span
+
+
+def assemble(
+    run: Run, *, with_history: bool = False, published: Collection[str] = ()
+) -> list[RecordedTurn]:
+    """`with_history` makes turns of what the first prompt restates, as nothing else records it.
+
+    `published` holds the ids of calls that an earlier part of the run has reported.
+    """
+    drafts: list[Draft] = []
+    for inference in run.own_inferences:
+        if not drafts and with_history:
+            drafts += _history(inference)
+        if not drafts or _opens_turn(inference, drafts[-1]):
+            earlier = len(_asks(inference.prompt[: inference.asked_at]))
+            drafts.append(Draft(inference, earlier))
+            drafts[-1].hear(inference.at, [s for s in inference.prompt if s.role == "system"])
+        drafts[-1].hear(inference.at, inference.prompt[inference.asked_at :])
+        drafts[-1].reply(_replied_at(run, inference), inference.reply)
+        drafts[-1].latest = inference
+    drafts = drafts or [Draft(None)]
+    starts = [draft.opening.at if draft.opening else -1 for draft in drafts]
+
+    def draft_at(at: int) -> int:
+        return max(bisect_right(starts, at) - 1, 0)
+
+    for inference in run.inferences:
+        if inference.lineage.tool:
+            draft = drafts[draft_at(inference.at)]
+            draft.hear(inference.at, inference.prompt[inference.asked_at :], calls_only=True)
+            draft.reply(inference.at, inference.reply, calls_only=True)
+    executions: list[list[Execution]] = [[] for _ in drafts]
+    for execution in run.executions:
+        executions[draft_at(execution.at)].append(execution)
+    tools, turns = _tools(run), []
+    for number, draft in enumerate(drafts):
+        draft.execute(executions[number])
+        is_last = number == len(drafts) - 1
+        if len(drafts) == 1:
+            _frame(run, draft)
+        exception = _exception(run, draft, is_last)
+        messages = draft.messages(published)
+        if exception or any(message["role"] == "assistant" for message in messages):
+            first = draft.opening.span if draft.opening else run.spans[0]
+            # A schema would find fault with arguments that were merely not recorded.
+            blind = {step.name for step in draft.steps if step.arguments is None}
+            offered = [t | {"parameters": None} if t["name"] in blind else t for t in tools]
+            event_id = digest(first.trace, first.id, str(draft.earlier_turns))
+            turn = RecordedTurn.of(event_id, messages, read_messages(messages), offered or None)
+            index = draft.earlier_turns + 1 if draft.earlier_turns else None
+            ids = tuple(step.id for step in draft.steps if step.id)
+            turns.append(replace(turn, exception=exception, turn_index=index, call_ids=ids))
+    return turns
+
+
+def _asks(messages: list[Said]) -> list[int]:
+    """Where each request begins. Several user messages in a row are one request."""
+    found, answered = [], True
+    for at, said in enumerate(messages):
+        if said.role == "user" and not said.with_results and answered:
+            found.append(at)
+        answered = answered if said.role == "system" else said.role != "user"
+    return found
+
+
+def _history(inference: Inference) -> list[Draft]:
+    drafts = []
+    system = [said for said in inference.prompt if said.role == "system"]
+    bounds = [*_asks(inference.prompt[: inference.asked_at]), inference.asked_at]
+    for number, (start, end) in enumerate(pairwise(bounds)):
+        drafts.append(Draft(replace(inference, prompt=inference.prompt[:end], reply=[]), number))
+        drafts[-1].hear(inference.at, [*system, *inference.prompt[start:end]])
+        drafts[-1].latest = None
+    return drafts
+
+
+def _opens_turn(inference: Inference, draft: Draft) -> bool:
+    if draft.latest is None or draft.opening is None:
+        return True
+    if inference.is_under_way or not inference.ask:
+        return False
+    history = inference.prompt[: inference.asked_at]
+    answer = next((said for said in reversed(history) if said.role == "assistant"), None)
+    own = [said.text for said in draft.latest.reply if said.role == "assistant" and not said.calls]
+    grown = len(_asks(history)) > draft.earlier_turns
+    if answer and answer.text in own and (grown or inference.ask != draft.latest.ask):
+        return True
+    agent, before = (i.lineage.agent or i.span for i in (inference, draft.opening))
+    separate = agent is not before and agent.kind == before.kind == "agent"
+    return separate and inference.ask != draft.opening.ask and draft.is_answered
+
+
+def _replied_at(run: Run, inference: Inference) -> int:
+    """An agent that stands in for its model calls answers after the tools that it ran."""
+    if inference.span.kind == "model":
+        return inference.at
+    later = (other.at for other in run.own_inferences if other.at > inference.at)
+    return next(later, len(run.spans))
+
+
+def _frame(run: Run, draft: Draft) -> None:
+    """The outermost agent supplies the request and the answer that the model calls lack."""
+    for at, span in enumerate(run.spans):
+        lineage = run.lineage(span)
+        if span.kind != "agent" or lineage.agent or lineage.tool:
+            continue
+        whole = run.read(at)
+        wanted = {role for role in ("system", "user") if not draft.has(role)}
+        for said in whole.prompt[whole.asked_at :]:
+            if said.role in wanted:
+                draft.add(-2 if said.role == "system" else -1, said)
+        if not draft.has("user") and span.input and draft.has("assistant"):
+            draft.add(-1, Said("user", as_text(span.input)))
+        last = whole.reply[-1] if whole.reply else Said("tool")
+        speaks = last.role == "assistant" and last.text and not last.calls
+        if speaks and not draft.is_answered and not draft.has_said(last):
+            draft.add(len(run.spans), last)
+
+
+def _exception(run: Run, draft: Draft, is_last: bool) -> Raised | None:
+    """An error that the agent got over is not one that ended the turn."""
+    latest = draft.latest
+    if is_last:
+        latest = next((i for i in reversed(run.inferences) if not i.lineage.tool), latest)
+    if latest and latest.span.error and not (latest.reply and latest.span.kind == "model"):
+        return latest.span.error
+    working = (s for s in reversed(run.spans) if s.kind in ("model", "tool", "agent"))
+    if not (span := latest.span if latest else next(working, None) if is_last else None):
+        return None
+    lineage = run.lineage(span)
+    around = [lineage.agent or span, lineage.root] if is_last else []
+    return next((s.error for s in around if s.error and s.kind != "tool"), None)
+
+
+def _tools(run: Run) -> list[dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for span in run.spans:
+        if span.kind in ("model", "agent"):
+            sources = [span.tools, *(_holders(span) if span.kind == "model" else ())]
+            offered = next(filter(None, map(dialects.read_definitions, sources)), [])
+            found |= {tool["name"]: tool for tool in offered if tool["name"] not in found}
+    return list(found.values())
+
+
+def _holders(span: Span) -> list[Any]:
+    """A list of calls in the output has names too, but only a whole response lists tools."""
+    return [span.input, mapping(span.output)]

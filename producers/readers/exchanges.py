@@ -1,0 +1,69 @@
+"""Recorded requests to a model, each with its response: OpenAI's two APIs, and Anthropic's."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mendloop.domain.ids import digest
+from mendloop.domain.traces import Raised
+from mendloop.producers.readers import dialects, streams
+from mendloop.producers.readers.fields import as_text, canonical, first, mapping, parsed, word
+from mendloop.producers.readers.spans import Span, raised, thread_in
+from mendloop.producers.sessions import MalformedError
+
+_REQUESTS = ("request", "request_body")
+_RESPONSES = ("response", "response_body")
+_PROMPTS = ("messages", "input", "contents")
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    if first(record, *_REQUESTS) and (record.keys() & {*_RESPONSES, "error"}):
+        return not record.keys() & {"messages", "traj"}
+    if mapping(record.get("response")).keys() & {"choices", "output", "role"}:
+        return any(key in record for key in _PROMPTS)
+    if "choices" in record or "output" in record:
+        # A request and its response in one object, or a response alone.
+        is_list = isinstance(first(record, "choices", "output"), list)
+        return is_list and ("messages" not in record or "choices" in record)
+    return False
+
+
+def read(record: dict[str, Any]) -> Iterator[Span]:
+    request = mapping(_body(first(record, *_REQUESTS))) if record.keys() & _REQUESTS else record
+    envelope = first(record, *_RESPONSES) if record.keys() & {*_RESPONSES, *_REQUESTS} else record
+    response = streams.whole(_body(envelope))
+    if request is not record and not dialects.read_prompt(request):
+        raise MalformedError("its request has no `messages` or `input`")
+    error = _error(mapping(envelope), response, record.get("error"))
+    if not error and not mapping(response).keys() & {"choices", "output", "content", "candidates"}:
+        raise MalformedError("its response has no `choices`, `output`, `content` or `error`")
+    conversation = request.get("conversation")
+    own = digest(canonical(record))
+    yield Span(
+        own,
+        own,
+        kind="model",
+        session=thread_in(record)
+        or thread_in(mapping(request.get("metadata")))
+        or word(mapping(conversation).get("id") or conversation),
+        input=request,
+        output=None if error else response,
+        error=error,
+        is_request=True,
+    )
+
+
+def _body(message: Any) -> Any:
+    """Recorders of HTTP wrap the body, and VCR wraps it twice."""
+    body = parsed(mapping(message).get("body", message))
+    return parsed(body["string"]) if isinstance(body, dict) and "string" in body else body
+
+
+def _error(envelope: dict[str, Any], response: Any, beside: Any) -> Raised | None:
+    status = first(envelope, "status_code", "status")
+    code = word(mapping(status).get("code") or status)
+    error = mapping(response).get("error") or beside
+    if not error and not (len(code) == 3 and code[0] in "45"):
+        return None
+    details = mapping(error)
+    text = as_text(details.get("message") or error or response)
+    return raised(text, word(first(details, "type", "code")) or (code and f"HTTP{code}"))

@@ -1,0 +1,102 @@
+"""Recognises each record's format, and reads it as a conversation or as spans."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mendloop.producers import snapshots
+from mendloop.producers.conversations import Conversation, read_conversation
+from mendloop.producers.readers import exchanges, langfuse, langsmith, otlp
+from mendloop.producers.readers.fields import word
+from mendloop.producers.readers.spans import Span
+from mendloop.producers.recordings import BadRecord, Record, is_message, unpack
+from mendloop.producers.sessions import MalformedError
+
+MAX_LOOSE_MESSAGES = 100_000
+
+# Where APIs and recorders put a list of records.
+_PAGES = ("data", "runs", "traces", "post", "patch", "spans", "interactions", "conversations")
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    # What its spans are called.
+    noun: str
+    recognises: Callable[[dict[str, Any]], bool]
+    read: Callable[[dict[str, Any]], Iterable[Span | MalformedError]]
+
+
+_FORMATS = (
+    Format("OpenTelemetry span", otlp.recognises, otlp.read),
+    Format("LangSmith run", langsmith.recognises, langsmith.read),
+    Format("Langfuse observation", langfuse.recognises, langfuse.read),
+    Format("recorded request", exchanges.recognises, exchanges.read),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    position: str
+    noun: str
+    value: Conversation | Span
+
+
+def read(records: Iterable[Record | BadRecord]) -> Iterator[Found | BadRecord]:
+    for record in _with_messages_joined(records):
+        if isinstance(record, BadRecord):
+            yield record
+            continue
+        try:
+            yield from _read(record)
+        except MalformedError as error:
+            yield BadRecord(record.position, str(error))
+        except RecursionError:
+            yield BadRecord(record.position, "is nested too deeply")
+
+
+def _read(record: Record) -> Iterator[Found | BadRecord]:
+    value, position = record.value, record.position
+    if isinstance(value, dict) and not _is_plain_conversation(value):
+        value = snapshots.load(snapshots.snapshot(value, "the record"), "the record")
+        if known := next((known for known in _FORMATS if known.recognises(value)), None):
+            for span in known.read(value):
+                if isinstance(span, MalformedError):
+                    yield BadRecord(position, str(span))
+                else:
+                    yield Found(position, known.noun, span)
+            return
+        if pages := [value[key] for key in _PAGES if isinstance(value.get(key), list)]:
+            yield from read(inner for page in pages for inner in unpack(page, position))
+            return
+    yield Found(position, "conversation", read_conversation(value))
+
+
+def _is_plain_conversation(record: dict[str, Any]) -> bool:
+    return bool(record.keys() & {"messages", "traj"}) and not exchanges.recognises(record)
+
+
+def _with_messages_joined(records: Iterable[Record | BadRecord]) -> Iterator[Record | BadRecord]:
+    """Messages that stand one to a line are a conversation, for as long as their session lasts."""
+    loose: list[Any] = []
+    position = session = ""
+    for record in records:
+        if isinstance(record, BadRecord):
+            yield record
+            continue
+        is_loose = is_message(record.value)
+        own = word(record.value.get("session_id")) if is_loose else ""
+        if loose and (not is_loose or own not in ("", session)):
+            yield Record(position, {"session_id": session, "messages": loose})
+            loose = []
+        if not is_loose:
+            yield record
+            continue
+        if not loose:
+            position, session = record.position, own
+        loose.append(record.value)
+        if len(loose) > MAX_LOOSE_MESSAGES:
+            reason = f"starts a conversation of over {MAX_LOOSE_MESSAGES:,} messages"
+            yield BadRecord(position, f"{reason}: give each message a `session_id`")
+            return
+    if loose:
+        yield Record(position, {"session_id": session, "messages": loose})

@@ -1,0 +1,49 @@
+"""LangSmith's runs: flat or nested, and whole or as the `post` and `patch` that its SDK sends."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mendloop.producers.readers.fields import as_text, first, listed, mapping, nanoseconds, word
+from mendloop.producers.readers.spans import Kind, Span, raised, thread_in
+from mendloop.producers.sessions import MalformedError
+
+_KINDS: dict[str, Kind] = {"llm": "model", "chat_model": "model", "tool": "tool", "chain": "agent"}
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    is_patch = "trace_id" in record and "outputs" in record
+    return is_patch or "run_type" in record or "dotted_order" in record
+
+
+def read(run: dict[str, Any], parent: Span | None = None) -> Iterator[Span]:
+    if not (run_id := word(first(run, "id", "run_id"))):
+        raise MalformedError("a run has no `id`")
+    # Each part is a start time, a `Z` and an id, from the root down to this run.
+    path = [part.partition("Z")[2] for part in word(run.get("dotted_order")).split(".")]
+    parent_id = word(run.get("parent_run_id")) or (parent.id if parent else "".join(path[-2:-1]))
+    trace = word(run.get("trace_id")) or path[0] or (parent.trace if parent else "")
+    if parent_id and not trace:
+        raise MalformedError("a run has a parent, but no `trace_id` or `dotted_order`")
+    extra, kind = mapping(run.get("extra")), word(run.get("run_type")).lower()
+    failed = run.get("error") or word(run.get("status")).lower() == "error"
+    span = Span(
+        trace or run_id,
+        run_id,
+        parent=parent_id,
+        kind=_KINDS.get(kind, "other") if kind else None,
+        name=word(run.get("name")) or kind,
+        start=nanoseconds(run.get("start_time"), "start_time"),
+        end=nanoseconds(run.get("end_time"), "end_time"),
+        # A run's own `session_id` is its project's.
+        session=thread_in(
+            mapping(extra.get("metadata") or first(run, "metadata", "custom_metadata"))
+        ),
+        input=run.get("inputs"),
+        output=run.get("outputs") or None,
+        tools=mapping(extra.get("invocation_params")).get("tools"),
+        call_id=word(extra.get("tool_call_id")),
+        error=raised(as_text(run.get("error"))) if failed else None,
+    )
+    yield span
+    for child in listed(run.get("child_runs")):
+        yield from read(mapping(child), span)

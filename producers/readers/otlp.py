@@ -1,0 +1,185 @@
+"""OpenTelemetry spans: OTLP/JSON, Tempo's exports, and single spans with plain attributes."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mendloop.domain.ids import digest
+from mendloop.domain.traces import Raised
+from mendloop.producers.readers import genai, openinference
+from mendloop.producers.readers.fields import (
+    as_text,
+    canonical,
+    first,
+    listed,
+    mapping,
+    nanoseconds,
+    word,
+)
+from mendloop.producers.readers.spans import Span, raised, thread_in
+from mendloop.producers.sessions import MalformedError
+
+_SPANS = ("resourceSpans", "resource_spans", "batches")
+_LOGS = ("resourceLogs", "resource_logs")
+_SCOPES = (
+    *("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans"),
+    *("scopeLogs", "scope_logs"),
+)
+_SESSIONS = (
+    *("session.id", "gen_ai.conversation.id", "langfuse.session.id", "gcp.vertex.agent.session_id"),
+    *("traceloop.association.properties.session_id", "traceloop.association.properties.thread_id"),
+    *("langsmith.metadata.session_id", "langsmith.metadata.thread_id"),
+    "ai.telemetry.metadata.sessionId",
+)
+_NAMESPACES = ("gen_ai.", "openinference.", "llm.")
+_HEX = re.compile(r"(?:0x)?([0-9a-f]+)")
+_REMOTE_PARENT = 0x200
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    if any(key in record or key in mapping(record.get("trace")) for key in (*_SPANS, *_LOGS)):
+        return True
+    if "attributes" in record and first(record, "context", "spanId", "span_id"):
+        return True
+    return any(key.startswith(_NAMESPACES) for key in (*record, *_values(record.get("attributes"))))
+
+
+def read(record: dict[str, Any]) -> Iterator[Span | MalformedError]:
+    """A bad span costs only itself."""
+    request = mapping(record.get("trace")) or record
+    if not any(key in request for key in (*_SPANS, *_LOGS)):
+        yield _single(record)
+        return
+    for key in (*_SPANS, *_LOGS):
+        for batch in _objects(request, key):
+            resource = _values(mapping(batch.get("resource")).get("attributes"))
+            for scope in _objects(batch, *_SCOPES):
+                for entry in _objects(scope, "spans", "logRecords", "log_records"):
+                    try:
+                        yield from _log(entry) if key in _LOGS else [_span(entry, resource)]
+                    except MalformedError as error:
+                        yield error
+
+
+def _objects(holder: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
+    found = first(holder, *keys) or []
+    if not isinstance(found, list) or not all(isinstance(entry, dict) for entry in found):
+        raise MalformedError(f"`{keys[0]}` must be a list of objects")
+    return found
+
+
+def _single(record: dict[str, Any]) -> Span:
+    """As the SDK's console exporter and Phoenix write a span, or only a span's attributes."""
+    entry = record if "attributes" in record else {"attributes": record}
+    own = digest(canonical(record))
+    ids = {"trace_id": own, "span_id": own, **mapping(record.get("context"))}
+    return _span(ids | entry, _values(mapping(record.get("resource")).get("attributes")))
+
+
+def _span(entry: dict[str, Any], resource: Mapping[str, Any]) -> Span:
+    attributes, flags = _values(entry.get("attributes")), entry.get("flags")
+    span = Span(
+        *_ids(entry),
+        parent=_id(first(entry, "parentSpanId", "parent_span_id", "parent_id")),
+        remote_parent=isinstance(flags, int) and bool(flags & _REMOTE_PARENT),
+        name=word(entry.get("name")),
+        start=_time(entry, "startTimeUnixNano", "start_time_unix_nano", "start_time"),
+        end=_time(entry, "endTimeUnixNano", "end_time_unix_nano", "end_time"),
+    )
+    describe(span, attributes)
+    span.session = span.session or word(first(resource, *_SESSIONS))
+    thrown = None
+    for event in map(mapping, listed(entry.get("events"))):
+        name, details = word(event.get("name")), _values(event.get("attributes"))
+        if name == "exception":
+            kind = word(details.get("exception.type")).rpartition(".")[2]
+            thrown = raised(as_text(details.get("exception.message")), kind)
+        elif name.startswith("gen_ai."):
+            span.kind = span.kind or "model"
+            genai.add_event(span, name, 0, details, None)
+    span.error = _error(entry, attributes, thrown)
+    if span.kind in (None, "other"):
+        span.kind, span.input, span.output = "other", None, None
+    if span.kind == "tool" and not span.name:
+        raise MalformedError("a tool's span has no name")
+    return span
+
+
+def describe(span: Span, attributes: Mapping[str, Any]) -> None:
+    openinference.describe(span, attributes)
+    genai.describe(span, attributes)
+    span.session = word(first(attributes, *_SESSIONS)) or thread_in(
+        mapping(attributes.get("metadata"))
+    )
+
+
+def _error(
+    entry: dict[str, Any], attributes: Mapping[str, Any], thrown: Raised | None
+) -> Raised | None:
+    status = mapping(entry.get("status")) or entry
+    code = word(first(status, "code", "status_code")).upper().removeprefix("STATUS_CODE_")
+    kind = word(attributes.get("error.type"))
+    # An exception that was recorded on a span with no failed status may have been handled.
+    if code not in ("2", "ERROR") and (not kind or code in ("1", "OK")):
+        return None
+    return thrown or raised(word(first(status, "message", "description", "status_message")), kind)
+
+
+def _log(entry: dict[str, Any]) -> Iterator[Span]:
+    attributes = _values(entry.get("attributes"))
+    name = word(first(entry, "eventName", "event_name") or attributes.get("event.name"))
+    if name.startswith("gen_ai."):
+        span = Span(*_ids(entry))
+        time = _time(entry, "timeUnixNano", "time_unix_nano", "observedTimeUnixNano")
+        genai.add_event(span, name, time, attributes, _value(entry.get("body")))
+        yield span
+
+
+def _ids(entry: dict[str, Any]) -> tuple[str, str]:
+    trace, span = _id(first(entry, "traceId", "trace_id")), _id(first(entry, "spanId", "span_id"))
+    if not trace or not span:
+        raise MalformedError("a span has no `traceId` or no `spanId`")
+    return trace, span
+
+
+def _id(value: Any) -> str:
+    """OTLP/JSON has ids in hex, and protobuf's own JSON, which Tempo uses, in base64."""
+    text = word(value)
+    if found := _HEX.fullmatch(text.lower()):
+        text = found[1]
+    elif len(text) in (12, 24) and text.endswith("="):
+        try:
+            text = base64.b64decode(text, b"-_").hex()
+        except ValueError:
+            return text
+    return text if text.strip("0") else ""
+
+
+def _time(entry: dict[str, Any], *keys: str) -> int:
+    value = first(entry, *keys)
+    # These fields name their unit, so it is not guessed.
+    exact = word(value).isdecimal() and len(word(value)) < 19
+    return int(value) if exact else nanoseconds(value, keys[0])
+
+
+def _values(attributes: Any) -> dict[str, Any]:
+    if isinstance(attributes, dict):
+        return attributes
+    pairs = map(mapping, listed(attributes))
+    return {word(pair.get("key")): _value(pair.get("value")) for pair in pairs}
+
+
+def _value(wrapped: Any) -> Any:
+    if not isinstance(wrapped, dict):
+        return wrapped
+    for key, value in wrapped.items():
+        if key.startswith("array"):
+            return [_value(item) for item in listed(mapping(value).get("values"))]
+        if key.startswith("kvlist"):
+            return _values(mapping(value).get("values"))
+        if key.startswith("int") and re.fullmatch(r"-?[0-9]{1,19}", word(value)):
+            return int(value)
+        if value is not None:
+            return value
+    return None

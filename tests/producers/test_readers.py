@@ -1,0 +1,443 @@
+import base64
+import json
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mendloop.producers.messages import read_messages, read_tools
+from mendloop.producers.readers import formats
+from mendloop.producers.readers.assembly import assemble
+from mendloop.producers.readers.collecting import Collector
+from mendloop.producers.readers.otlp import read as read_otlp
+from mendloop.producers.readers.sorting import Sorter
+from mendloop.producers.readers.spans import Span
+from mendloop.producers.recordings import BadRecord, Record, read_records
+from tests import recorders
+from tests.recorders import LOGS, OTLP, REFUND, TRACERS, Exchange, Use, export, record, span
+from tests.talk import call, messages, say, tool, user
+
+CHAT = {"gen_ai.operation.name": "chat"}
+PAY = call("pay", {"amount": 5}, "paid")
+PAID = ("Please go ahead.", [("pay", {"amount": 5}, "paid", False)], "All done.")
+
+
+def sort(records):
+    turns, bad = [], []
+    with closing(sqlite3.connect(":memory:")) as database:
+        sorter = Sorter(database)
+        for found in formats.read(records):
+            if isinstance(found, BadRecord):
+                bad.append(found.reason)
+            elif isinstance(found.value, Span):
+                sorter.add(found.value, 0)
+            else:
+                turns += [(found.value.session_id, turn) for turn in found.value.turns]
+        for each in sorter.runs():
+            made = assemble(each.run, with_history=each.place.with_history)
+            turns += [(each.place.session, turn) for turn in made]
+    return turns, bad
+
+
+def read(*values):
+    turns, bad = sort(Record("", value) for value in values)
+    assert bad == []
+    return turns
+
+
+def gist(turn):
+    trace = read_messages(turn.messages)
+    calls = [(c.name, c.arguments, c.result, c.failed) for _, c in trace.calls()]
+    return "\n".join(trace.said("user")), calls, "".join(trace.said("assistant")[-1:])
+
+
+def gists(turns):
+    return [gist(turn) for _, turn in turns]
+
+
+def expected(script):
+    return [
+        (e.ask, [(u.name, u.arguments, u.result, u.failed) for r in e.rounds for u in r], e.reply)
+        for e in script
+    ]
+
+
+def model(own, parent, start, prompt, reply, trace="a1", **more):
+    content = {"gen_ai.prompt": json.dumps(prompt), "gen_ai.completion": json.dumps(reply)}
+    return span(trace, own, parent, start, start + 1, CHAT | content, **more)
+
+
+def execution(own, parent, start, name, **more):
+    attributes = {"gen_ai.tool.name": name, **more.pop("attributes", {})}
+    return span("a1", own, parent, start, start + 1, attributes, **more)
+
+
+# Few names and values, so that the same call and the same words come up again.
+texts = st.sampled_from(["Yes.", "Go on", "Voil\u00e0 \U0001f600", "a\nb", "12"])
+uses = st.builds(
+    lambda name, arguments, result, failed: Use(
+        name, arguments, "Error: " * failed + result, failed
+    ),
+    st.sampled_from(["pay", "look"]),
+    st.dictionaries(st.sampled_from(["id", "n"]), st.integers(0, 1) | texts, max_size=2),
+    texts,
+    st.booleans(),
+)
+rounds = st.lists(st.lists(uses, min_size=1, max_size=2), max_size=3)
+scripts = st.lists(st.builds(Exchange, texts, rounds, texts), min_size=1, max_size=3)
+
+
+@pytest.mark.parametrize("recorder", TRACERS)
+@settings(max_examples=15)
+@given(script=scripts, shuffler=st.randoms(use_true_random=False))
+def test_spans_in_any_order_and_sent_twice_give_the_turns_that_happened(recorder, script, shuffler):
+    records = record(recorder, script)
+    in_order = read(*records)
+    assert gists(in_order) == expected(script)
+    assert {session for session, _ in in_order} == {"chat"}
+    records += records[::2]
+    shuffler.shuffle(records)
+    assert read(*records) == in_order
+
+
+@pytest.mark.parametrize("recorder", LOGS)
+@settings(max_examples=20)
+@given(script=scripts)
+def test_a_log_of_requests_gives_one_session_with_the_turns_that_happened(recorder, script):
+    turns = read(*record(recorder, script))
+    assert gists(turns) == expected(script)
+    assert len({session for session, _ in turns}) == 1
+
+
+@pytest.mark.parametrize("recorder", LOGS)
+def test_conversations_that_are_logged_in_between_each_other_stay_apart(recorder):
+    both = zip(record(recorder, REFUND, "a"), record(recorder, REFUND, "b"), strict=True)
+    turns = read(*(each for pair in both for each in pair))
+    sessions = {session for session, _ in turns}
+    by_session = [gists(t for t in turns if t[0] == session) for session in sessions]
+    assert by_session == [expected(REFUND)] * 2
+
+
+def test_a_request_whose_history_no_other_records_gives_all_its_turns():
+    assert gists(read(record(recorders.chat_pairs, REFUND)[-1])) == expected(REFUND)
+
+
+def test_a_trace_whose_history_is_missing_says_which_turn_it_is():
+    last = [s for s in recorders.steps(REFUND) if s.trace == recorders.steps(REFUND)[-1].trace]
+    [(_, turn)] = read(*(each for step in last for each in recorders.genai(step, "chat")))
+    assert (gist(turn), turn.turn_index) == (expected(REFUND)[1], 2)
+
+
+def parentless(script):
+    steps = [step for step in recorders.steps(script) if step.parent]
+    for step in steps:
+        step.trace, step.parent = step.id * 2, ""
+    return [each for step in steps for each in recorders.genai(step, "")]
+
+
+def test_calls_that_are_each_a_trace_of_their_own_are_joined():
+    turns = read(*reversed(parentless(REFUND)))
+    assert gists(turns) == expected(REFUND)
+    assert len({session for session, _ in turns}) == 1
+
+
+def test_several_turns_may_share_a_trace():
+    steps = [step for step in recorders.steps(REFUND) if step.parent]
+    for step in steps:
+        step.trace = "a1"
+    assert gists(read(*(e for s in steps for e in recorders.genai(s, "")))) == expected(REFUND)
+
+
+def test_a_call_that_wrappers_and_clients_all_record_counts_once():
+    spans = [
+        model("01", "", 1, user(), PAY[0]),
+        model("02", "01", 1, user(), PAY[0]),
+        execution("03", "01", 3, "mcp__bank__pay"),
+        execution("04", "03", 3, "pay"),
+        model("05", "", 5, [*user(), *PAY], say()),
+    ]
+    assert gists(read(export(*spans))) == [PAID]
+
+
+def test_a_provider_that_reuses_a_call_id_still_made_two_calls():
+    spans = [model(f"0{n + 1}", "ff", n, [*user(), *PAY * n], PAY[0]) for n in range(2)]
+    [(_, turn)] = read(export(*spans, model("09", "ff", 9, [*user(), *PAY * 2], say())))
+    assert gist(turn)[1] == PAID[1] * 2
+
+
+def test_a_prompt_from_the_application_or_from_within_a_tool_is_not_a_turn():
+    spans = [
+        model("01", "ff", 1, user(), PAY[0]),
+        execution("02", "ff", 2, "pay"),
+        model("03", "02", 3, user("Is this fraud?"), say("No.")),
+        model("04", "ff", 5, [*user(), *PAY], say("Draft.")),
+        model("05", "ff", 7, user("Polish this: Draft."), say()),
+    ]
+    assert gists(read(export(*spans))) == [PAID]
+
+
+def test_only_an_error_that_ended_the_turn_is_its_exception():
+    thrown = recorders.pairs({"exception.type": "api.RateLimitError", "exception.message": "Wait"})
+    failure = {"status": {"code": 2}, "events": [{"name": "exception", "attributes": thrown}]}
+    failed = model("01", "ff", 1, user(), [], **failure)
+    [(_, turn)] = read(export(failed))
+    assert (turn.exception.type, turn.exception.message) == ("RateLimitError", "Wait")
+    [(_, turn)] = read(export(failed, model("02", "ff", 3, user(), say())))
+    assert turn.exception is None
+
+
+def test_a_request_that_failed_is_an_exception_unless_it_was_sent_again():
+    request = {"messages": user()}
+    error = {"status_code": 529, "body": {"error": {"type": "overloaded_error", "message": "Busy"}}}
+    failed = {"request": request, "response": error}
+    assert [turn.exception.type for _, turn in read(failed)] == ["overloaded_error"]
+    again = {"request": request, "response": say()[0]}
+    assert [turn.exception for _, turn in read(failed, again)] == [None]
+
+
+def test_calls_whose_arguments_were_not_recorded_do_not_look_alike():
+    [(_, turn)] = read(export(execution("01", "ff", 1, "pay"), execution("02", "ff", 3, "pay")))
+    one, other = gist(turn)[1]
+    assert one[1] != other[1]
+
+
+def test_base64_ids_and_tempos_layout_give_the_same_turn():
+    spans = [model("0a" * 8, "", 1, [*user(), *PAY], say(), trace="0b" * 16)]
+    ids = {k: base64.b64encode(bytes.fromhex(spans[0][k])).decode() for k in ("traceId", "spanId")}
+    tempo = {"batches": [{"instrumentationLibrarySpans": [{"spans": [spans[0] | ids]}]}]}
+    assert read(tempo) == read(export(*spans))
+
+
+ASKED = {"role": "user", "content": "Please go ahead."}
+DIALECTS = {
+    "gemini": [
+        {"role": "model", "parts": [{"functionCall": {"name": "pay", "args": {"amount": 5}}}]},
+        {"role": "user", "parts": [{"functionResponse": {"name": "pay", "response": "paid"}}]},
+    ],
+    "bedrock": [
+        {
+            "role": "assistant",
+            "content": [{"toolUse": {"toolUseId": "t", "name": "pay", "input": {"amount": 5}}}],
+        },
+        {
+            "role": "user",
+            "content": [{"toolResult": {"toolUseId": "t", "content": [{"text": "paid"}]}}],
+        },
+    ],
+    "vercel": [
+        {
+            "role": "assistant",
+            "content": [
+                {"type": "tool-call", "toolCallId": "t", "toolName": "pay", "input": {"amount": 5}}
+            ],
+        },
+        {
+            "role": "tool",
+            "content": [
+                {
+                    "type": "tool-result",
+                    "toolCallId": "t",
+                    "output": {"type": "text", "value": "paid"},
+                }
+            ],
+        },
+    ],
+}
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_span_may_hold_any_providers_messages(dialect):
+    assert gists(read(export(model("01", "", 1, [ASKED, *DIALECTS[dialect]], say())))) == [PAID]
+
+
+def test_a_run_with_no_model_span_is_read_from_its_own_messages():
+    run = {"id": "r", "run_type": "chain", "inputs": {"messages": [["user", "Please go ahead."]]}}
+    assert gists(read(run | {"outputs": {"messages": messages(PAY)}})) == [PAID]
+
+
+def test_nested_runs_and_pages_of_runs_are_read():
+    offered = {"invocation_params": {"tools": [tool("pay", amount={"type": "integer"})]}}
+    inner = {"id": "m", "run_type": "llm", "extra": offered, "inputs": {"messages": user() + PAY}}
+    inner["outputs"] = {"choices": [{"message": say()[0]}]}
+    [(_, turn)] = read({"runs": [{"id": "r", "run_type": "chain", "child_runs": [inner]}]})
+    assert gist(turn) == PAID
+    assert read_tools(turn.tools)[0].parameters["properties"] == {"amount": {"type": "integer"}}
+
+
+def test_responses_items_are_a_conversation_in_a_record_or_one_to_a_line():
+    items = recorders.items(*messages(PAY))
+    for records in ([{"messages": items}], [{"input": items}], items):
+        assert gists(read(*records)) == [PAID]
+
+
+def test_the_tools_that_openai_runs_itself_are_calls():
+    search = {"type": "web_search_call", "id": "w", "status": "completed", "action": {"query": "x"}}
+    mcp = {"type": "mcp_call", "id": "m", "name": "pay", "arguments": "{}", "error": "Denied"}
+    [(_, turn)] = read({"messages": [ASKED, search, mcp, *say()]})
+    assert gist(turn)[1] == [
+        ("web_search", {"action": {"query": "x"}}, "completed", False),
+        ("pay", {}, "Denied", True),
+    ]
+
+
+def test_streamed_responses_are_put_together():
+    pieces = ['{"amo', 'unt": 5}']
+    start = {"type": "tool_use", "id": "t", "name": "pay", "input": {}}
+    anthropic = [{"type": "content_block_start", "index": 0, "content_block": start}] + [
+        {"type": "content_block_delta", "index": 0, "delta": {"partial_json": p}} for p in pieces
+    ]
+    calls = [{"index": 0, "id": "t", "function": {"name": "pay", "arguments": p}} for p in pieces]
+    chat = [{"choices": [{"delta": {"tool_calls": [piece]}}]} for piece in calls]
+    for events in (anthropic, chat):
+        body = "".join(f"event: x\ndata: {json.dumps(event)}\n\n" for event in events)
+        [(_, turn)] = read({"request": {"messages": user()}, "response": {"body": body}})
+        assert gist(turn)[1] == [("pay", {"amount": 5}, None, False)]
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+ODD = [
+    None,
+    True,
+    -1,
+    10**30,
+    1.5,
+    "",
+    "\ud800",
+    "[",
+    "{}",
+    "[[1]]",
+    [],
+    [None],
+    [[]],
+    {},
+    {"a": 1},
+]
+
+
+@pytest.mark.parametrize("recorder", TRACERS + LOGS)
+@settings(max_examples=25)
+@given(chooser=st.randoms(use_true_random=False))
+def test_a_value_of_any_type_in_any_place_gives_publishable_turns_or_a_reason(recorder, chooser):
+    records = json.loads(json.dumps(record(recorder, REFUND)))
+    for holder, key in chooser.sample(list(places(records)), 8):
+        holder[key] = chooser.choice(ODD)
+    turns, bad = sort(Record("", value) for value in records)
+    assert turns or bad
+    assert all(read_messages(turn.messages).steps or turn.exception for _, turn in turns)
+
+
+class Live:
+    def __init__(self, max_bytes=2**20):
+        self.turns = []
+        self.collector = Collector(
+            lambda *turn: self.turns.append(turn), quiet_s=5, patience_s=100, max_bytes=max_bytes
+        )
+
+    def send(self, records, now):
+        self.collector.add([s for each in records for s in read_otlp(each)], now)
+        self.collector.tick(now)
+
+
+@pytest.mark.parametrize("recorder", OTLP)
+@settings(max_examples=8)
+@given(script=scripts, shuffler=st.randoms(use_true_random=False))
+def test_live_spans_in_any_order_give_each_turn_once(recorder, script, shuffler):
+    live, records = Live(), record(recorder, script)
+    shuffler.shuffle(records)
+    for number, each in enumerate(records):
+        live.send([each], 4 * number / len(records))
+    live.send([], 10)
+    assert gists(live.turns) == expected(script)
+    live.send(records, 11)
+    live.collector.flush()
+    assert live.turns == read(*records)
+    assert live.collector.held_bytes == 0
+
+
+def test_a_trace_waits_for_its_root_but_not_for_ever():
+    *children, root = record(recorders.genai, REFUND[:1])
+    for last, now in (([root], 60), ([], 100)):
+        live = Live()
+        live.send(children, 0)
+        live.send(last, 50)
+        assert live.turns == []
+        live.send([], now)
+        assert gists(live.turns) == expected(REFUND[:1])
+
+
+def test_a_parent_in_another_process_is_not_waited_for():
+    live = Live()
+    live.send([export(model("01", "ff", 1, user() + PAY, say(), flags=0x301))], 0)
+    live.send([], 5)
+    assert gists(live.turns) == [PAID]
+
+
+def test_live_calls_that_are_each_a_trace_are_joined():
+    live = Live()
+    for number, each in enumerate(parentless(REFUND)):
+        live.send([each], number * 10)
+    live.send([], 99)
+    assert gists(live.turns) == expected(REFUND)
+
+
+def test_the_rest_of_a_turn_that_was_published_early_does_not_repeat_its_calls():
+    live = Live()
+    live.send([export(model("01", "ff", 1, user(), PAY[0]))], 0)
+    live.send([], 200)
+    live.send([export(model("02", "ff", 9, user() + PAY, say()))], 201)
+    live.collector.flush()
+    assert [(turn.tool_calls, gist(turn)[2]) for _, turn in live.turns] == [
+        (1, ""),
+        (0, "All done."),
+    ]
+
+
+def test_traces_that_never_end_stay_within_the_memory_limit_and_are_not_lost():
+    live = Live(max_bytes=10_000)
+    for n in range(1, 200):
+        live.send([export(model("01", "ff", 1, user(str(n)), PAY[0], trace=f"{n:x}"))], 0)
+        assert live.collector.held_bytes <= 10_000
+    live.collector.flush()
+    assert len(live.turns) == 199
+
+
+# By the start of each file's name: the tools called, the errors, and how the reply begins.
+SAMPLES = {
+    "anthropic-tool-use": (["get_weather"], 0, ""),
+    "langfuse-claude": (["mcp__weather__get_weather"] * 2, 0, "Great!"),
+    "langfuse-langgraph": (["Web-Search"], 0, "The search"),
+    "langfuse-openai": (["get_weather"], 0, "The weather"),
+    "langfuse-vercel": (["getWeather"], 0, ""),
+    "langsmith": (
+        ["execute_sql_query", "get_database_schema", "execute_sql_query"],
+        1,
+        "The query",
+    ),
+    "openinference_client": (["get_weather"], 0, "The weather"),
+    "otel_genai_client": (["get_weather"], 0, "The weather"),
+    "otel_genai_deprecated": (["get_weather"], 0, "The weather"),
+    "otel_genai_tool": (["get_weather"], 0, ""),
+    "otlp-openinference": ([], 0, "Meta"),
+    "otlp-tempo": (["helm_list_releases"], 0, "There are"),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_public_trace(name):
+    if not (folder := os.environ.get("MENDLOOP_TRACES")):
+        pytest.skip("MENDLOOP_TRACES does not name a folder with the public traces")
+    [(_, turn)], bad = sort(read_records(next(Path(folder).glob(f"{name}*"))))
+    (_, calls, reply), (tools, errors, opening) = gist(turn), SAMPLES[name]
+    assert ([name for name, *_ in calls], turn.tool_errors, bad) == (tools, errors, [])
+    assert all(result for _, _, result, _ in calls)
+    assert reply.startswith(opening)

@@ -172,6 +172,15 @@ class HarnessConfig(BaseSettings):
     replay_timeout_s: Seconds = 300
     replay_max_pairs: int = Field(20, ge=0, le=1_000)
 
+    # The OTLP receiver
+    receive_host: str = Field("127.0.0.1", min_length=1)
+    receive_port: int = Field(4318, ge=0, le=65_535)
+    receive_token: SecretStr | None = Field(None, min_length=16)
+    receive_max_body_bytes: int = Field(20 * 2**20, ge=1_024)
+    receive_max_held_bytes: int = Field(64 * 2**20, ge=4_096)
+    receive_quiet_s: Seconds = 7
+    receive_patience_s: Seconds = 300
+
     # Workers
     lease_s: Seconds = 10
     http_port: int | None = Field(None, ge=1, le=65_535)

@@ -16,6 +16,7 @@ _COMMANDS = (
     "journal",
     "mcp",
     "rebuild",
+    "receive",
     "regress",
     "rules",
     "worker",

@@ -1,0 +1,162 @@
+import gzip
+import http.client
+import json
+import signal
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+
+from mendloop import HarnessConfig
+from mendloop.config import SetupError
+from mendloop.producers.readers import otlp_bodies
+from mendloop.producers.receiver import Receiver, check_address, serving
+from tests import recorders, rig
+from tests.recorders import REFUND, Exchange, Use, record
+
+TOKEN = "a-token-for-the-tests"
+JSON = {"Content-Type": "application/json"}
+PROTOBUF = {"Content-Type": "application/x-protobuf"}
+GZIP = JSON | {"Content-Encoding": "gzip"}
+
+
+def body(script=REFUND, session="chat"):
+    batches = [each["resourceSpans"][0] for each in record(recorders.genai, script, session)]
+    return json.dumps({"resourceSpans": batches}).encode()
+
+
+def post(url, data, headers=JSON, path=None):
+    address = urlsplit(url)
+    connection = http.client.HTTPConnection(address.hostname, address.port, timeout=20)
+    try:
+        connection.request("POST", path or address.path, data, headers)
+        response = connection.getresponse()
+        return response.status, response.read()
+    finally:
+        connection.close()
+
+
+@pytest.fixture
+def agent(open_harness, tmp_path):
+    return open_harness(embedded_store="file", harness_root=tmp_path / "root")
+
+
+def listening(agent, **settings):
+    config = HarnessConfig(receive_port=0, **settings)
+    return serving(config, Receiver(config, agent._parts.producer))
+
+
+async def scored(harness, session):
+    assert not (await harness.settle(session, timeout=30)).error
+    return [e for e in await rig.events(harness, "turn_scored") if e.session == session]
+
+
+async def test_json_that_is_plain_gzipped_or_chunked_gives_the_same_turns_once(agent):
+    with listening(agent) as url:
+        assert post(url, body()) == (200, b"{}")
+        assert post(url, gzip.compress(body()), GZIP) == (200, b"{}")
+        assert post(url, iter([body()[:50], body()[50:]])) == (200, b"{}")
+    turns = await scored(agent, "chat")
+    assert [turn.labels["source"] for turn in turns] == ["otlp"] * 2
+
+
+async def test_secrets_in_spans_are_redacted(agent):
+    secret = "sk-" + "Zq7" * 16
+    with listening(agent) as url:
+        post(url, body([Exchange("Log in.", [[Use("log_in", {"note": secret})]])]))
+    result = await agent.settle("chat", timeout=30)
+    trace = await rig.ok(agent.toolset, "harness_trace_inspect", trace_id=result.report.trace_id)
+    assert "log_in" in json.dumps(trace)
+    assert secret not in json.dumps(trace)
+
+
+def test_each_bad_request_gets_its_status_and_reason(agent):
+    bomb = gzip.compress(b" " * 50_000_000)
+    cases = [
+        (b" " * 3_000_000, JSON, 413, b"receive_max_body_bytes"),
+        (iter([b" " * 60_000] * 2), JSON, 413, b"receive_max_body_bytes"),
+        (bomb, GZIP, 413, b"receive_max_body_bytes"),
+        (gzip.compress(body())[:-9], GZIP, 400, b"decompressed"),
+        (b"{", JSON, 400, b"cannot read"),
+        (b"[" * 50_000, JSON, 400, b"nested"),
+        (b'{"spans": []}', JSON, 400, b"resourceSpans"),
+        (b'{"resourceSpans": [1]}', JSON, 400, b"list of objects"),
+        (b"\xff\xff", PROTOBUF, 400, b"protobuf"),
+        (body(), {"Content-Type": "text/plain"}, 415, b"application/json"),
+        (body(), JSON | {"Content-Encoding": "br"}, 415, b"gzip"),
+        (body(), JSON | {"Origin": "null"}, 403, b"browser"),
+        (body(), JSON | {"Host": "rebound.test"}, 403, b"Host"),
+    ]
+    with listening(agent, receive_max_body_bytes=100_000) as url:
+        for data, headers, status, reason in cases:
+            answer = post(url, data, headers)
+            assert (answer[0], reason in answer[1]) == (status, True), answer
+        assert post(url, body(), path="/v1/metrics")[0] == 404
+    assert agent.stats.published + agent.stats.queued == 0
+
+
+async def test_a_bad_span_is_a_partial_success(agent):
+    export = json.loads(body())
+    export["resourceSpans"] += recorders.export({"name": "no ids"})["resourceSpans"]
+    with listening(agent) as url:
+        status, answer = post(url, json.dumps(export))
+    assert (status, json.loads(answer)["partialSuccess"]["rejectedSpans"]) == (200, "1")
+    assert len(await scored(agent, "chat")) == 2
+
+
+def test_a_token_is_checked_and_is_required_off_loopback(agent):
+    with listening(agent, receive_token=TOKEN) as url:
+        given = ["", "Bearer wrong", TOKEN, f"Bearer {TOKEN}"]
+        statuses = [post(url, b"{}", JSON | {"Authorization": each})[0] for each in given]
+    assert statuses == [401, 401, 401, 200]
+    with pytest.raises(SetupError, match="HARNESS_RECEIVE_TOKEN"):
+        check_address(HarnessConfig(receive_host="0.0.0.0"))
+
+
+def test_protobuf_without_the_extra_is_refused_with_how_to_install_it(agent, monkeypatch):
+    monkeypatch.setattr(otlp_bodies, "has_protobuf", lambda: False)
+    with listening(agent) as url:
+        status, answer = post(url, b"", PROTOBUF)
+    assert (status, b"mendloop[otlp]" in answer) == (415, True)
+
+
+def trace_with_the_sdk(url, session):
+    from opentelemetry.exporter.otlp.proto.http import Compression
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    exporter = OTLPSpanExporter(url, headers=headers, compression=Compression.Gzip)
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracer = provider.get_tracer("shop")
+    twice = [[Use("charge_card", {"amount": 5})]] * 2
+    *steps, root = recorders.steps([Exchange("Pay 5.", twice)], session)
+    with tracer.start_as_current_span("run", attributes=recorders.genai_attributes(root, session)):
+        for step in steps:
+            tracer.start_span("step", attributes=recorders.genai_attributes(step, session)).end()
+    provider.shutdown()
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("quiet_s", [0.2, 600], ids=["when quiet", "on SIGTERM"])
+async def test_the_sdks_spans_are_published_and_raise_a_notice(on_redis, open_harness, quiet_s):
+    workers = open_harness(**on_redis, run_workers=True)
+    settings = {**on_redis, "receive_token": TOKEN, "receive_quiet_s": quiet_s}
+    command = [sys.executable, "-m", "mendloop", "receive", "--port", "0"]
+    with subprocess.Popen(
+        command, env=rig.environment(settings), stderr=subprocess.PIPE
+    ) as process:
+        try:
+            trace_with_the_sdk(json.loads(process.stderr.readline())["url"], "shop-1")
+            if quiet_s < 1:
+                await rig.eventually(lambda: rig.events(workers, "turn_scored"))
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
+    result = await workers.settle("shop-1", timeout=30)
+    assert [notice.signature for notice in result.notices] == ["repeat:tool_use:charge_card"]
+    assert len(await scored(workers, "shop-1")) == 1

@@ -121,7 +121,7 @@ def _find(value: Any, role: Role) -> list[Said] | None:
         return [] if _is_definition(inner) else _message(inner, own)
     if responses.is_item(inner) or _is_block(inner):
         return _in_list([inner], role)
-    if first(inner, "tool_calls", "toolCalls", "parts"):
+    if first(inner, "tool_calls", "toolCalls", "parts") or {"role", "content"} <= inner.keys():
         return _message(inner, role)
     if "lc" in inner and (own := _named_role((listed(inner.get("id")) or [""])[-1])):
         return _message(mapping(inner.get("kwargs")), own)
@@ -153,7 +153,7 @@ def _role(message: dict[str, Any]) -> Role | None:
 
 def _named_role(name: Any) -> Role | None:
     """Also LangChain's classes, such as `AIMessageChunk`, and enums such as `MessageRole.USER`."""
-    plain = word(name).lower().rpartition(".")[2]
+    plain = word(name).strip().lower().rpartition(".")[2]
     return _ROLES.get(plain.removesuffix("chunk").removesuffix("message"))
 
 

@@ -155,6 +155,8 @@ class Draft:
             lambda call_id, name, arguments: (name, canonical(arguments)),
             lambda call_id, name, arguments: name,
             lambda call_id, name, arguments: _bare(name),
+            # A span may be named for its function, and not for the tool.
+            lambda call_id, name, arguments: canonical(arguments) if arguments else "",
         )
         for key in keys:
             free: defaultdict[Hashable, deque[Step]] = defaultdict(deque)
@@ -168,7 +170,7 @@ class Draft:
                 else:
                     left.append(execution)
             executions = left
-        for execution in executions:
+        for execution in (e for e in executions if e.span.kind == "tool"):
             tried = self._by_id.get(execution.call_id)
             if tried and tried[-1].name == execution.span.name and _failed(tried[-1]):
                 # The framework tried the one call again.

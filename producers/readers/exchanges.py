@@ -5,14 +5,24 @@ from typing import Any
 
 from mendloop.domain.ids import digest
 from mendloop.domain.traces import Raised
+from mendloop.producers.messages import role_of
 from mendloop.producers.readers import dialects, streams
-from mendloop.producers.readers.fields import as_text, canonical, first, mapping, parsed, word
+from mendloop.producers.readers.fields import (
+    as_text,
+    canonical,
+    first,
+    listed,
+    mapping,
+    parsed,
+    word,
+)
 from mendloop.producers.readers.spans import Span, raised, thread_in
 from mendloop.producers.sessions import MalformedError
 
 _REQUESTS = ("request", "request_body")
 _RESPONSES = ("response", "response_body")
 _PROMPTS = ("messages", "input", "contents")
+_CALLS = ("tool_use", "function_call")
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -36,6 +46,10 @@ def read(record: dict[str, Any]) -> Iterator[Span]:
     error = _error(mapping(envelope), response, record.get("error"))
     if not error and not mapping(response).keys() & {"choices", "output", "content", "candidates"}:
         raise MalformedError("its response has no `choices`, `output`, `content` or `error`")
+    _check(listed(first(request, "messages", "input")), "request")
+    answer = mapping(response)
+    choices = [mapping(choice).get("message") for choice in listed(answer.get("choices"))]
+    _check(choices or listed(answer.get("output")) or [answer], "response")
     conversation = request.get("conversation")
     own = digest(canonical(record))
     yield Span(
@@ -50,6 +64,18 @@ def read(record: dict[str, Any]) -> Iterator[Span]:
         error=error,
         is_request=True,
     )
+
+
+def _check(messages: list[Any], place: str) -> None:
+    """The APIs allow neither of these, and reading on would miscount turns or calls."""
+    for number, message in enumerate(map(mapping, messages)):
+        if "role" in message:
+            role_of(message, f"its {place}'s messages[{number}]")
+        blocks = message["content"] if isinstance(message.get("content"), list) else []
+        calls = [mapping(mapping(c).get("function")) for c in listed(message.get("tool_calls"))]
+        uses = (b for b in map(mapping, [message, *blocks]) if b.get("type") in _CALLS)
+        if not all(word(call.get("name")) for call in (*filter(None, calls), *uses)):
+            raise MalformedError(f"its {place} has a tool call with no name")
 
 
 def _body(message: Any) -> Any:

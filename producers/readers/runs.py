@@ -26,11 +26,13 @@ class Lineage:
     agent: Span | None = None
 
     def below(self, parent: Span) -> "Lineage":
+        # Langfuse's trace stands above the root observation, and has no end and no status.
+        root = self.root if self.root.end or self.root.error else parent
         if parent.kind == "tool":
-            return Lineage(self.root, None, parent, self.agent)
+            return Lineage(root, None, parent, self.agent)
         model = parent if parent.kind == "model" else self.model
         agent = self.agent or (parent if parent.kind == "agent" else None)
-        return Lineage(self.root, model, self.tool, agent)
+        return Lineage(root, model, self.tool, agent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +144,12 @@ class Run:
         found: list[Execution] = []
         by_span: dict[int, Execution] = {}
         latest: dict[tuple[str, str], Execution] = {}
-        spans = [(at, span) for at, span in enumerate(self.spans) if span.kind == "tool"]
+        # A traced function that is not marked as a tool is known by the name that the model used.
+        unmarked = {c.name for i in self.inferences for said in i.reply for c in said.calls}
+        unmarked -= {span.name for span in self.spans if span.kind == "tool"}
+        spans = [
+            (at, s) for at, s in enumerate(self.spans) if s.kind == "tool" or s.name in unmarked
+        ]
         # Outer spans first, whatever the clocks of different machines say.
         for at, span in sorted(spans, key=lambda pair: self.lineage(pair[1]).tool is not None):
             result = None if span.output is None else dialects.read_result(span.output)

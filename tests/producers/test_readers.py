@@ -190,6 +190,38 @@ def test_only_an_error_that_ended_the_turn_is_its_exception():
     assert turn.exception is None
 
 
+def test_langfuse_spans_that_are_not_typed_still_give_a_tools_failure_and_the_exception():
+    def observation(own, parent, **fields):
+        times = {"startTime": recorders.iso(int(own)), "endTime": recorders.iso(9)}
+        return {"id": own, "parentObservationId": parent, "type": "SPAN", **times, **fields}
+
+    failure = {"level": "ERROR", "statusMessage": "KeyError: card"}
+    observations = [
+        observation("1", None, **failure),
+        observation("2", "1", type="GENERATION", input=user(), output=PAY[0]),
+        observation("3", "1", name="pay", input={"args": [5], "kwargs": {}}, **failure),
+    ]
+    [(_, turn)] = read({"id": "t", "observations": observations})
+    assert gist(turn)[1] == [("pay", {"amount": 5}, "KeyError: card", True)]
+    assert turn.exception.type == "KeyError"
+
+
+def test_a_request_that_the_api_would_refuse_is_a_bad_record():
+    nameless = {"role": "assistant", "content": [{"type": "tool_use", "id": "t", "input": {}}]}
+    for odd, reason in (({"role": "usr", "content": "Hi"}, "role must be"), (nameless, "no name")):
+        pair = {"request": {"messages": [*user(), odd]}, "response": say()[0]}
+        turns, [bad] = sort([Record("", pair)])
+        assert (turns, reason in bad) == ([], True)
+
+
+def test_a_span_named_for_its_function_is_matched_by_its_arguments():
+    ran = execution(
+        "02", "ff", 2, "run_tool", attributes={"input": '{"amount": 5}', "output": "paid"}
+    )
+    [(_, turn)] = read(export(model("01", "ff", 1, user(), PAY[0]), ran))
+    assert gist(turn)[1] == PAID[1]
+
+
 def test_a_request_that_failed_is_an_exception_unless_it_was_sent_again():
     request = {"messages": user()}
     error = {"status_code": 529, "body": {"error": {"type": "overloaded_error", "message": "Busy"}}}

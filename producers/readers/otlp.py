@@ -20,8 +20,8 @@ from mendloop.producers.readers.fields import (
 from mendloop.producers.readers.spans import Span, raised, thread_in
 from mendloop.producers.sessions import MalformedError
 
-_SPANS = ("resourceSpans", "resource_spans", "batches")
-_LOGS = ("resourceLogs", "resource_logs")
+SPAN_KEYS = ("resourceSpans", "resource_spans", "batches")
+LOG_KEYS = ("resourceLogs", "resource_logs")
 _SCOPES = (
     *("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans"),
     *("scopeLogs", "scope_logs"),
@@ -38,7 +38,7 @@ _REMOTE_PARENT = 0x200
 
 
 def recognises(record: dict[str, Any]) -> bool:
-    if any(key in record or key in mapping(record.get("trace")) for key in (*_SPANS, *_LOGS)):
+    if any(key in record or key in mapping(record.get("trace")) for key in (*SPAN_KEYS, *LOG_KEYS)):
         return True
     if "attributes" in record and first(record, "context", "spanId", "span_id"):
         return True
@@ -48,16 +48,16 @@ def recognises(record: dict[str, Any]) -> bool:
 def read(record: dict[str, Any]) -> Iterator[Span | MalformedError]:
     """A bad span costs only itself."""
     request = mapping(record.get("trace")) or record
-    if not any(key in request for key in (*_SPANS, *_LOGS)):
+    if not any(key in request for key in (*SPAN_KEYS, *LOG_KEYS)):
         yield _single(record)
         return
-    for key in (*_SPANS, *_LOGS):
+    for key in (*SPAN_KEYS, *LOG_KEYS):
         for batch in _objects(request, key):
             resource = _values(mapping(batch.get("resource")).get("attributes"))
             for scope in _objects(batch, *_SCOPES):
                 for entry in _objects(scope, "spans", "logRecords", "log_records"):
                     try:
-                        yield from _log(entry) if key in _LOGS else [_span(entry, resource)]
+                        yield from _log(entry) if key in LOG_KEYS else [_span(entry, resource)]
                     except MalformedError as error:
                         yield error
 

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from mendloop.producers import snapshots
+from mendloop.producers.readers import otlp
 
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
 NO_PROTOBUF = "protobuf needs an extra: pip install 'mendloop[otlp]', or export as http/json"
 
-_SNAKE = {"resourceSpans": "resource_spans", "resourceLogs": "resource_logs"}
 _MAX_MEMBERS = 100
 # Field 2, with a length.
 _MESSAGE_FIELD = 0x12
@@ -57,14 +57,14 @@ def inflated(body: bytes, limit: int) -> bytes:
 
 def request(body: bytes, media_type: str, signal: str) -> dict[str, Any]:
     """An export of `traces` or `logs`, as OTLP/JSON has it."""
-    key = "resourceSpans" if signal == "traces" else "resourceLogs"
+    keys = otlp.SPAN_KEYS if signal == "traces" else otlp.LOG_KEYS
     try:
         found = snapshots.load(body, "the body") if media_type == JSON else _decoded(body, signal)
     except ValueError as error:
         raise RefusalError(HTTPStatus.BAD_REQUEST, f"cannot read the body: {error}") from None
-    if not isinstance(found, dict) or (found and not found.keys() & {key, _SNAKE[key]}):
-        raise RefusalError(HTTPStatus.BAD_REQUEST, f"the body must be an object with `{key}`")
-    return {key: found.get(key) or found.get(_SNAKE[key])}
+    if not isinstance(found, dict) or (found and not found.keys() & keys):
+        raise RefusalError(HTTPStatus.BAD_REQUEST, f"the body must be an object with `{keys[0]}`")
+    return {key: found.get(key) for key in keys}
 
 
 def _decoded(body: bytes, signal: str) -> dict[str, Any]:

@@ -1,94 +1,28 @@
 import base64
 import json
-import os
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mendloop.producers.messages import read_messages, read_tools
-from mendloop.producers.readers import formats
-from mendloop.producers.readers.assembly import assemble
-from mendloop.producers.readers.collecting import Collector
-from mendloop.producers.readers.otlp import read as read_otlp
-from mendloop.producers.readers.sorting import Sorter
-from mendloop.producers.readers.spans import Span
-from mendloop.producers.recordings import BadRecord, Record, read_records
+from mendloop.producers.recordings import Record
 from tests import recorders
-from tests.recorders import LOGS, OTLP, REFUND, TRACERS, Exchange, Use, export, record, span
-from tests.talk import call, messages, say, tool, user
-
-CHAT = {"gen_ai.operation.name": "chat"}
-PAY = call("pay", {"amount": 5}, "paid")
-PAID = ("Please go ahead.", [("pay", {"amount": 5}, "paid", False)], "All done.")
-
-
-def sort(records):
-    turns, bad = [], []
-    with closing(sqlite3.connect(":memory:")) as database:
-        sorter = Sorter(database)
-        for found in formats.read(records):
-            if isinstance(found, BadRecord):
-                bad.append(found.reason)
-            elif isinstance(found.value, Span):
-                sorter.add(found.value, 0)
-            else:
-                turns += [(found.value.session_id, turn) for turn in found.value.turns]
-        for each in sorter.runs():
-            made = assemble(each.run, with_history=each.place.with_history)
-            turns += [(each.place.session, turn) for turn in made]
-    return turns, bad
-
-
-def read(*values):
-    turns, bad = sort(Record("", value) for value in values)
-    assert bad == []
-    return turns
-
-
-def gist(turn):
-    trace = read_messages(turn.messages)
-    calls = [(c.name, c.arguments, c.result, c.failed) for _, c in trace.calls()]
-    return "\n".join(trace.said("user")), calls, "".join(trace.said("assistant")[-1:])
-
-
-def gists(turns):
-    return [gist(turn) for _, turn in turns]
-
-
-def expected(script):
-    return [
-        (e.ask, [(u.name, u.arguments, u.result, u.failed) for r in e.rounds for u in r], e.reply)
-        for e in script
-    ]
-
-
-def model(own, parent, start, prompt, reply, trace="a1", **more):
-    content = {"gen_ai.prompt": json.dumps(prompt), "gen_ai.completion": json.dumps(reply)}
-    return span(trace, own, parent, start, start + 1, CHAT | content, **more)
-
-
-def execution(own, parent, start, name, **more):
-    attributes = {"gen_ai.tool.name": name, **more.pop("attributes", {})}
-    return span("a1", own, parent, start, start + 1, attributes, **more)
-
-
-# Few names and values, so that the same call and the same words come up again.
-texts = st.sampled_from(["Yes.", "Go on", "Voil\u00e0 \U0001f600", "a\nb", "12"])
-uses = st.builds(
-    lambda name, arguments, result, failed: Use(
-        name, arguments, "Error: " * failed + result, failed
-    ),
-    st.sampled_from(["pay", "look"]),
-    st.dictionaries(st.sampled_from(["id", "n"]), st.integers(0, 1) | texts, max_size=2),
-    texts,
-    st.booleans(),
+from tests.reading import (
+    PAID,
+    PAY,
+    execution,
+    expected,
+    gist,
+    gists,
+    model,
+    parentless,
+    read,
+    scripts,
+    sort,
 )
-rounds = st.lists(st.lists(uses, min_size=1, max_size=2), max_size=3)
-scripts = st.lists(st.builds(Exchange, texts, rounds, texts), min_size=1, max_size=3)
+from tests.recorders import LOGS, REFUND, TRACERS, export, record
+from tests.talk import messages, say, tool, user
 
 
 @pytest.mark.parametrize("recorder", TRACERS)
@@ -130,13 +64,6 @@ def test_a_trace_whose_history_is_missing_says_which_turn_it_is():
     last = [s for s in recorders.steps(REFUND) if s.trace == recorders.steps(REFUND)[-1].trace]
     [(_, turn)] = read(*(each for step in last for each in recorders.genai(step, "chat")))
     assert (gist(turn), turn.turn_index) == (expected(REFUND)[1], 2)
-
-
-def parentless(script):
-    steps = [step for step in recorders.steps(script) if step.parent]
-    for step in steps:
-        step.trace, step.parent = step.id * 2, ""
-    return [each for step in steps for each in recorders.genai(step, "")]
 
 
 def test_calls_that_are_each_a_trace_of_their_own_are_joined():
@@ -366,110 +293,3 @@ def test_a_value_of_any_type_in_any_place_gives_publishable_turns_or_a_reason(re
     turns, bad = sort(Record("", value) for value in records)
     assert turns or bad
     assert all(read_messages(turn.messages).steps or turn.exception for _, turn in turns)
-
-
-class Live:
-    def __init__(self, max_bytes=2**20):
-        self.turns = []
-        self.collector = Collector(
-            lambda *turn: self.turns.append(turn), quiet_s=5, patience_s=100, max_bytes=max_bytes
-        )
-
-    def send(self, records, now):
-        self.collector.add([s for each in records for s in read_otlp(each)], now)
-        self.collector.tick(now)
-
-
-@pytest.mark.parametrize("recorder", OTLP)
-@settings(max_examples=8)
-@given(script=scripts, shuffler=st.randoms(use_true_random=False))
-def test_live_spans_in_any_order_give_each_turn_once(recorder, script, shuffler):
-    live, records = Live(), record(recorder, script)
-    shuffler.shuffle(records)
-    for number, each in enumerate(records):
-        live.send([each], 4 * number / len(records))
-    live.send([], 10)
-    assert gists(live.turns) == expected(script)
-    live.send(records, 11)
-    live.collector.flush()
-    assert live.turns == read(*records)
-    assert live.collector.held_bytes == 0
-
-
-def test_a_trace_waits_for_its_root_but_not_for_ever():
-    *children, root = record(recorders.genai, REFUND[:1])
-    for last, now in (([root], 60), ([], 100)):
-        live = Live()
-        live.send(children, 0)
-        live.send(last, 50)
-        assert live.turns == []
-        live.send([], now)
-        assert gists(live.turns) == expected(REFUND[:1])
-
-
-def test_a_parent_in_another_process_is_not_waited_for():
-    live = Live()
-    live.send([export(model("01", "ff", 1, user() + PAY, say(), flags=0x301))], 0)
-    live.send([], 5)
-    assert gists(live.turns) == [PAID]
-
-
-def test_live_calls_that_are_each_a_trace_are_joined():
-    live = Live()
-    for number, each in enumerate(parentless(REFUND)):
-        live.send([each], number * 10)
-    live.send([], 99)
-    assert gists(live.turns) == expected(REFUND)
-
-
-def test_the_rest_of_a_turn_that_was_published_early_does_not_repeat_its_calls():
-    live = Live()
-    live.send([export(model("01", "ff", 1, user(), PAY[0]))], 0)
-    live.send([], 200)
-    live.send([export(model("02", "ff", 9, user() + PAY, say()))], 201)
-    live.collector.flush()
-    assert [(turn.tool_calls, gist(turn)[2]) for _, turn in live.turns] == [
-        (1, ""),
-        (0, "All done."),
-    ]
-
-
-def test_traces_that_never_end_stay_within_the_memory_limit_and_are_not_lost():
-    live = Live(max_bytes=10_000)
-    for n in range(1, 200):
-        live.send([export(model("01", "ff", 1, user(str(n)), PAY[0], trace=f"{n:x}"))], 0)
-        assert live.collector.held_bytes <= 10_000
-    live.collector.flush()
-    assert len(live.turns) == 199
-
-
-# By the start of each file's name: the tools called, the errors, and how the reply begins.
-SAMPLES = {
-    "anthropic-tool-use": (["get_weather"], 0, ""),
-    "langfuse-claude": (["mcp__weather__get_weather"] * 2, 0, "Great!"),
-    "langfuse-langgraph": (["Web-Search"], 0, "The search"),
-    "langfuse-openai": (["get_weather"], 0, "The weather"),
-    "langfuse-vercel": (["getWeather"], 0, ""),
-    "langsmith": (
-        ["execute_sql_query", "get_database_schema", "execute_sql_query"],
-        1,
-        "The query",
-    ),
-    "openinference_client": (["get_weather"], 0, "The weather"),
-    "otel_genai_client": (["get_weather"], 0, "The weather"),
-    "otel_genai_deprecated": (["get_weather"], 0, "The weather"),
-    "otel_genai_tool": (["get_weather"], 0, ""),
-    "otlp-openinference": ([], 0, "Meta"),
-    "otlp-tempo": (["helm_list_releases"], 0, "There are"),
-}
-
-
-@pytest.mark.parametrize("name", SAMPLES)
-def test_the_public_trace(name):
-    if not (folder := os.environ.get("MENDLOOP_TRACES")):
-        pytest.skip("MENDLOOP_TRACES does not name a folder with the public traces")
-    [(_, turn)], bad = sort(read_records(next(Path(folder).glob(f"{name}*"))))
-    (_, calls, reply), (tools, errors, opening) = gist(turn), SAMPLES[name]
-    assert ([name for name, *_ in calls], turn.tool_errors, bad) == (tools, errors, [])
-    assert all(result for _, _, result, _ in calls)
-    assert reply.startswith(opening)

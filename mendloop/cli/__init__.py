@@ -17,6 +17,7 @@ _COMMANDS = (
     "journal",
     "mcp",
     "rebuild",
+    "receive",
     "regress",
     "rules",
     "worker",

@@ -1,0 +1,63 @@
+"""The drills' figures as one table, and the reasons why a run does not pass."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from benchmarks.chaos import records
+from benchmarks.chaos.checker import Violation
+from benchmarks.chaos.drill import Outcome, Plan
+from benchmarks.chaos.records import Poisoned, Resent, Said, Settled
+from benchmarks.figures import print_table
+from mendloop.domain.events import RepairFinished
+
+_FORGOTTEN = "Acknowledged events that Redis lost, at least"
+_REFUSED = "Repairs refused at the cap"
+# Without any of these, a clean result would show nothing.
+_PROOF = (_FORGOTTEN, _REFUSED, "Rules added", "Settles", "Rule reads")
+
+
+def _figures(outcome: Outcome) -> dict[str, int]:
+    noted, faults = outcome.noted, outcome.faults
+    said = Counter(record.what.split()[0] for record in noted if isinstance(record, Said))
+    events = Counter(event.type_name() for event in outcome.journal)
+    repairs = [event for event in outcome.journal if isinstance(event, RepairFinished)]
+    return {
+        "Turns": said["turn"],
+        "Sessions": said[records.END],
+        "Rule reads": said[records.READ],
+        "Settles": sum(isinstance(record, Settled) for record in noted),
+        "Notices": events["notice_raised"],
+        "Rules added": events["rule_added"],
+        _REFUSED: sum("max_active_rules" in (repair.reason or "") for repair in repairs),
+        "Repairs that found their rule written": sum(
+            repair.status in ("duplicate", "already_covered") for repair in repairs
+        ),
+        "Workers killed": faults["kill_worker"],
+        "Workers paused": faults["pause_worker"],
+        "Workers drained": faults["drain_worker"],
+        "Poison messages": sum(isinstance(record, Poisoned) for record in noted),
+        "Redis killed": faults["restart"] + faults["cut_power"] + faults["fail_over"],
+        "Failovers": faults["fail_over"] + faults["hang"],
+        _FORGOTTEN: faults["forgotten"],
+        "Events sent again": sum(record.events for record in noted if isinstance(record, Resent)),
+        "Seconds": round(outcome.seconds),
+        **{violation: len(outcome.violations.get(violation, ())) for violation in Violation},
+    }
+
+
+def print_figures(outcomes: Mapping[str, Outcome]) -> None:
+    columns = [_figures(outcome) for outcome in outcomes.values()]
+    rows = [(name, *(f"{column[name]:,}" for column in columns)) for name in columns[0]]
+    views = ("clean" if outcome.views_match else "DIFFERS" for outcome in outcomes.values())
+    print_table(("", *outcomes), [*rows, ("`rebuild --check`", *views)])
+
+
+def failures(outcome: Outcome, plan: Plan) -> Iterator[str]:
+    for violation, instances in outcome.violations.items():
+        yield f"{violation}: {len(instances):,}, such as {instances[0]}"
+    if not outcome.views_match:
+        yield "`rebuild --check` failed"
+    figures = _figures(outcome)
+    if figures["Turns"] < plan.turns:
+        yield f"Only {figures['Turns']:,} turns were published"
+    yield from (f"{name}: none, so the drill shows nothing" for name in _PROOF if not figures[name])

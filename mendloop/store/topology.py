@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -17,10 +18,10 @@ from redis.exceptions import ClusterDownError, MovedError, ReadOnlyError, RedisE
 from redis.exceptions import ConnectionError as RedisConnectionError
 
 Address = tuple[str, int]
-Locate = Callable[[], Awaitable[Address]]
 
 _PORTS = {"sentinel": 26379, "cluster": 6379}
 _ASKING_S = 1.5
+_FILE_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +34,29 @@ class Route:
 
 
 def route(url: str, any_key: str) -> Route:
+    """Raises `ValueError` or `TypeError` for a URL that could never work."""
     parts = urlsplit(url)
     scheme, _, topology = parts.scheme.partition("+")
     credentials, at, hosts = parts.netloc.rpartition("@")
+    if "@" in parts.query and not at:
+        # A `?` in a password ends the address there, and the pieces would be quoted in errors.
+        raise ValueError("percent-encode any password, and write @ in an option as %40")
     name = f"{parts.scheme}://{hosts}{parts.path}"
-    service, _, database = parts.path.strip("/").partition("/")
+    service, database = "", "" if scheme == "unix" else parts.path.strip("/")
+    if topology == "sentinel":
+        service, _, database = database.partition("/")
     plain = f"{scheme}://{credentials}{at}localhost/{database}?{parts.query}"
     options: dict[str, Any] = dict(parse_url(plain if topology else url))
     kind = options.pop("connection_class", Connection)
-    locate: Locate | None = None
+    # redis-py would use database 0 in silence.
+    if database and not database.isdecimal():
+        raise ValueError("the database is a number")
+    if topology == "cluster" and options.get("db"):
+        raise ValueError("a Cluster has only database 0")
+    for option in _FILE_OPTIONS:
+        if option in options and not Path(options[option]).is_file():
+            raise ValueError(f"{option}: there is no file {options[option]}")
+    finder = None
     if topology:
         del options["host"]
         seeds = [_address(host, _PORTS[topology]) for host in hosts.split(",")]
@@ -49,11 +64,15 @@ def route(url: str, any_key: str) -> Route:
             # Sentinels have users of their own, and no databases.
             own = {key: options.pop(f"sentinel_{key}", None) for key in ("username", "password")}
             asker = partial(kind, **{**options, **own, "db": 0})
-            locate = partial(_locate, asker, seeds, partial(_ask_sentinel, unquote(service)))
+            finder = _Finder(asker, seeds, partial(_ask_sentinel, unquote(service)))
         else:
             ask = partial(_ask_cluster, key_slot(any_key.encode()), seeds)
-            locate = partial(_locate, partial(kind, **options), seeds, ask)
-    return Route({**options, "connection_class": _following(kind, locate)}, name, bool(topology))
+            finder = _Finder(partial(kind, **options), seeds, ask)
+    try:
+        kind(**options)
+    except RedisError as error:
+        raise ValueError(str(error)) from None
+    return Route({**options, "connection_class": _following(kind, finder)}, name, bool(topology))
 
 
 def _address(host: str, default_port: int) -> Address:
@@ -61,12 +80,60 @@ def _address(host: str, default_port: int) -> Address:
     return str(parts.hostname), parts.port or default_port
 
 
-def _following(kind: type[Connection], locate: Locate | None) -> type[Connection]:
+@dataclass(slots=True)
+class _Finder:
+    """Asks the seeds where the primary is, for all of a store's connections."""
+
+    connect: Callable[..., Connection]
+    seeds: list[Address]
+    ask: Callable[[Connection], Awaitable[Address]]
+    primary: Address | None = None
+
+    async def locate(self) -> tuple[Address, Address]:
+        """The primary, and the seed that named it."""
+        causes = []
+        for seed in list(self.seeds):
+            connection = self.connect(host=seed[0], port=seed[1], protocol=2)
+            try:
+                async with asyncio.timeout(_ASKING_S):
+                    self.primary = await self.ask(connection)
+                return self.primary, seed
+            except (RedisError, OSError) as error:
+                causes.append(f"{seed[0]}:{seed[1]}: {str(error) or 'no answer'}")
+                self.doubt(seed)
+            finally:
+                await connection.disconnect(nowait=True)
+        raise RedisConnectionError(f"cannot find the primary ({'; '.join(causes)})")
+
+    def doubt(self, seed: Address) -> None:
+        """It is asked last from now on. One that is cut off names the old primary for ever."""
+        self.seeds.remove(seed)
+        self.seeds.append(seed)
+
+
+def _following(kind: type[Connection], finder: _Finder | None) -> type[Connection]:
     class Following(kind):  # type: ignore[valid-type,misc]
+        _informant: Address | None = None
+
+        async def connect_check_health(self, *args: Any, **kwargs: Any) -> None:
+            try:
+                await super().connect_check_health(*args, **kwargs)
+            except RedisError:
+                self._doubt()
+                raise
+
         async def _connect(self) -> None:
-            if locate:
-                self.host, self.port = await locate()
+            if finder:
+                (self.host, self.port), self._informant = await finder.locate()
             await super()._connect()
+
+        async def send_packed_command(self, *args: Any, **kwargs: Any) -> None:
+            # A replaced primary takes commands until it is told. A step that read from it and
+            # committed on the new one would miss a trace or a notice that is there.
+            if finder and self.is_connected and (self.host, self.port) != finder.primary:
+                await self.disconnect(nowait=True)
+                raise RedisConnectionError("the primary has moved")
+            await super().send_packed_command(*args, **kwargs)
 
         async def read_response(self, *args: Any, **kwargs: Any) -> Any:
             try:
@@ -75,32 +142,19 @@ def _following(kind: type[Connection], locate: Locate | None) -> type[Connection
                 moved = isinstance(error, ReadOnlyError | MovedError | ClusterDownError)
                 if not moved and not str(error).startswith("UNBLOCKED"):
                     raise
+                self._doubt()
                 await self.disconnect(nowait=True)
-                if isinstance(error, MovedError) and not locate:
+                if isinstance(error, MovedError) and not finder:
                     raise RedisConnectionError("this is a Cluster: use redis+cluster://") from error
                 raise RedisConnectionError(f"the server is not the primary: {error}") from error
 
+        def _doubt(self) -> None:
+            # A seed that has since named another primary has corrected itself.
+            if finder and self._informant and (self.host, self.port) == finder.primary:
+                finder.doubt(self._informant)
+            self._informant = None
+
     return Following
-
-
-async def _locate(
-    connect: Callable[..., Connection],
-    seeds: list[Address],
-    ask: Callable[[Connection], Awaitable[Address]],
-) -> Address:
-    causes = []
-    for seed in list(seeds):
-        connection = connect(host=seed[0], port=seed[1], protocol=2)
-        try:
-            async with asyncio.timeout(_ASKING_S):
-                return await ask(connection)
-        except (RedisError, OSError) as error:
-            causes.append(f"{seed[0]}:{seed[1]}: {error or 'no answer'}")
-            # To the back, so that the next search does not wait for it.
-            seeds.append(seeds.pop(seeds.index(seed)))
-        finally:
-            await connection.disconnect(nowait=True)
-    raise RedisConnectionError(f"cannot find the primary ({'; '.join(causes)})")
 
 
 async def _reply(connection: Connection, *command: str) -> Any:

@@ -44,6 +44,8 @@ class Courier:
         self._turn = asyncio.Lock()
         self._watch: asyncio.Task[None] | None = None
         self._room, self._room_checked = 0, 0.0
+        # How often it has begun to send batches again, and that count when the store last had all.
+        self._resends = self.mended = 0
 
     async def room(self) -> int:
         """How many entries the backlog can take. Raises `StoreError` for none."""
@@ -63,10 +65,16 @@ class Courier:
             receipts = await self._store.publish(entries)
         else:
             async with self._turn:
-                receipts = await self._publish(entries, self._number + 1)
+                # A failed attempt may have arrived, and with fewer entries than the next one has.
+                self._number += 1
+                receipts = await self._publish(entries, self._number)
                 self._keep(entries)
         self._room -= len(entries)
         return receipts
+
+    def has_moved(self, mended: int) -> bool:
+        """Whether entries have been given new positions since `mended` had this value."""
+        return self._resends != mended
 
     async def verify(self) -> None:
         """Returns once the store has every batch that is still kept."""
@@ -83,6 +91,7 @@ class Courier:
                 with suppress(LostBatchesError):
                     await self._resend(lost.arrived)
             else:
+                self.mended = self._resends
                 # Only now: time spent in an outage must not age a batch out.
                 self._forget(time.monotonic() - self._window_s)
                 return receipts
@@ -93,6 +102,7 @@ class Courier:
             "the store has lost events that it had taken, so they are sent again",
             events=sum(len(batch.entries) for batch in missing),
         )
+        self._resends += 1
         for batch in missing:
             await self._store.publish(batch.entries, Mark(self._name, arrived, batch.number))
             arrived = batch.number
@@ -100,7 +110,6 @@ class Courier:
         self._kept = deque(_Batch(b.number, b.entries, now, b.size) for b in self._kept)
 
     def _keep(self, entries: Sequence[Entry]) -> None:
-        self._number += 1
         size = sum(len(entry.content or b"") + _OVERHEAD_BYTES for entry in entries)
         self._kept.append(_Batch(self._number, entries, time.monotonic(), size))
         self._kept_bytes += size

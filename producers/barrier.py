@@ -57,16 +57,28 @@ class Barrier:
     async def _results(self, session: str) -> list[Result]:
         unsent = self._publisher.unsent(session)
         await self._publisher.sent(unsent)
+        courier = self._publisher.courier
+        mended = courier.mended
         progress = await markers.progress(self._store, session)
-        if progress.published < self._publisher.recent.get(session, 0):
-            # A failover has lost some of it.
-            await self._publisher.courier.verify()
+
+        async def aim_again() -> None:
+            """A failover has lost some of it, and what is sent again takes new positions."""
+            nonlocal mended, progress
+            await courier.verify()
+            mended = courier.mended
             progress = await markers.progress(self._store, session)
+
+        if progress.published < self._publisher.recent.get(session, 0) or courier.has_moved(mended):
+            await aim_again()
         # A turn that was still in this process at the call was waited for, however fast it went.
         start = min([progress.passed, *(item.position - 1 for item in unsent if item.position)])
 
         async def passed() -> bool:
-            return await markers.passed(self._store, session) >= progress.published
+            marker = await markers.passed(self._store, session)
+            if courier.has_moved(mended):
+                await aim_again()
+                marker = progress.passed
+            return marker >= progress.published
 
         if progress.passed < progress.published:
             await self._wait(markers.topic(session), passed, {"evaluator", "gate"})

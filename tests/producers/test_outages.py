@@ -1,8 +1,15 @@
+import asyncio
 import os
 import signal
 
+import pytest
+
+from mendloop.domain.events import SessionEnded
+from mendloop.producers.courier import Courier
+from mendloop.store.clock import stamp
+from mendloop.store.inbound import Entry
 from tests import rig
-from tests.rig import events, eventually, settled
+from tests.rig import events, eventually, on_store, settled
 from tests.talk import turn
 
 
@@ -105,3 +112,53 @@ async def test_writes_that_the_server_forgets_are_sent_again_ahead_of_later_ones
         assert (await harness.settle("s")).report.turn == 4
     finally:
         server.kill()
+
+
+async def test_a_batch_that_grew_on_its_second_attempt_is_sent_again_whole(
+    on_redis, open_harness, monkeypatch
+):
+    harness = open_harness(**on_redis)
+    first, second = (Entry(SessionEnded(**stamp(), session=name)) for name in "ab")
+
+    async def fail_over(store):
+        courier, publish = Courier(store), store.publish
+
+        async def unanswered(*arguments):
+            await publish(*arguments)
+            raise TimeoutError
+
+        monkeypatch.setattr(store, "publish", unanswered)
+        with pytest.raises(TimeoutError):
+            await courier.send([first])
+        monkeypatch.setattr(store, "publish", publish)
+        replicated = await contents(store)
+        await courier.send([first, second])
+        await roll_back(store, replicated)
+        await courier.close(reachable=True)
+        return await store.redis.xlen(store.keys.stream("evaluator"))
+
+    assert await on_store(harness, fail_over) == 2
+
+
+async def test_a_settle_under_way_waits_for_turns_that_are_sent_again(on_redis, open_harness):
+    harness = open_harness(**on_redis)
+    for payload in numbered("s", range(3)):
+        harness.on_turn_end(payload)
+    settling = asyncio.create_task(harness.settle("s", 60))
+    await eventually(lambda: harness._parts.barrier._wakeups._waiters)
+    await on_store(harness, lambda store: roll_back(store, {}))
+    open_harness(**on_redis, run_workers=True)
+    assert [report.turn for report in (await settling).reports] == [1, 2, 3]
+
+
+async def contents(store):
+    keys = [key async for batch in store.scan(store.keys.prefix) for key in batch]
+    return {key: await store.redis.dump(key) for key in keys}
+
+
+async def roll_back(store, earlier):
+    """Leaves a namespace as a replica that had fallen behind would have it."""
+    pipeline = store.redis.pipeline().delete(*await contents(store))
+    for key, value in earlier.items():
+        pipeline.restore(key, 0, value)
+    await pipeline.execute()

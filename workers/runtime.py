@@ -59,6 +59,8 @@ class Runtime:
         self._task: asyncio.Task[None] | None = None
         self._tickers: list[asyncio.Task[None]] = []
         self.serving = asyncio.Event()
+        # Jobs arrive from the first subscriber on, which is before `serving`.
+        self._subscribed = False
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._supervise())
@@ -91,7 +93,7 @@ class Runtime:
         await asyncio.gather(
             *(c.finish(0 if c.queue.stage == "replay" else _DRAIN_S) for c in self._consumers)
         )
-        if self.serving.is_set():
+        if self._subscribed:
             with suppress(Exception):
                 async with asyncio.timeout(_DRAIN_S):
                     await asyncio.gather(*(consumer.queue.leave() for consumer in self._consumers))
@@ -107,7 +109,9 @@ class Runtime:
                 if not is_outage(error) and describe(error) != last_cause:
                     log.exception("periodic work failed")
                 last_cause = describe(error)
-            await asyncio.sleep(worker.interval_s)
+            # On Python 3.11, a command that is being sent can swallow the cancellation.
+            if not self._stopping.is_set():
+                await asyncio.sleep(worker.interval_s)
 
     async def _supervise(self) -> None:
         backoff, last_cause = 0.1, None
@@ -134,6 +138,7 @@ class Runtime:
             await consumer.queue.create_group()
             subscribers.append(_subscribe(broker, consumer))
         try:
+            self._subscribed = True
             await broker.start()
             while not self._stopping.is_set():
                 if trouble.cause:
@@ -148,6 +153,7 @@ class Runtime:
                 await self._pause(self._tick_s)
         except Exception:
             self.serving.clear()
+            self._subscribed = False
             raise
         finally:
             reading = [task for subscriber in subscribers for task in subscriber.tasks]

@@ -2,8 +2,9 @@ import asyncio
 import json
 import signal
 
+from mendloop.store import backlog, presence
 from mendloop.store.jobs import Queue
-from mendloop.workers import evaluator
+from mendloop.workers import evaluator, runtime
 from tests import rig
 from tests.rig import events, eventually, on_store, settled
 from tests.talk import double_charge, turn
@@ -84,6 +85,28 @@ async def test_a_dead_workers_jobs_are_taken_over(make):
     await on_store(producer, take_and_die)
     make(lease_s=0.3)
     assert (await producer.settle("s", timeout=30)).alerting
+
+
+async def test_a_worker_that_stops_while_it_is_starting_hands_back_its_jobs(
+    on_redis, open_harness, monkeypatch
+):
+    async def hang(*_):
+        await asyncio.Event().wait()
+
+    async def pending(store):
+        return (await backlog.lags(store))["evaluator"].pending
+
+    producer = open_harness(**on_redis)
+    producer.on_turn_end(turn("s"))
+    with monkeypatch.context() as patch:
+        patch.setattr(presence, "announce", hang)
+        patch.setattr(evaluator.Evaluator, "handle", hang)
+        patch.setattr(runtime, "_DRAIN_S", 1)
+        starting = open_harness(**on_redis, run_workers=True, lease_s=3_600)
+        await eventually(lambda: on_store(producer, pending))
+        await starting.aclose()
+    open_harness(**on_redis, run_workers=True, lease_s=3_600)
+    assert (await producer.settle("s", timeout=20)).report
 
 
 async def test_workers_carry_on_after_redis_is_restarted_or_flushed(own_server, open_harness):

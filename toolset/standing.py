@@ -63,6 +63,7 @@ def _arm(side: Side, entered: int) -> Reply:
         "sessions": side.success.count,
         "failure_rate": _failure_rate(side.success),
         "without_result": side.without_result,
+        "lost_replays": side.lost_replays,
     }
 
 

@@ -113,12 +113,9 @@ class Validator:
         if verdict := look.verdict(at_last=not more):
             editor.conclude(rule, verdict)
             return False
-        if (
-            rule.trial
-            and not rule.trial.held
-            and verdicts.needs_operator(tally, self._config.trial_terms)
-        ):
-            editor.reason = verdicts.progress(tally, self._config.trial_terms)
+        terms = self._config.trial_terms
+        if rule.trial and not rule.trial.held and verdicts.needs_operator(tally, terms):
+            editor.reason = verdicts.progress(tally, terms)
             editor.hold(rule)
         look.ask_for_replay(replay)
         return more

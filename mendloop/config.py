@@ -181,6 +181,12 @@ class HarnessConfig(BaseSettings):
     webhook_url: str | None = Field(None, repr=False, pattern=_HTTP)
     webhook_secret: SecretStr | None = None
 
+    # The console
+    console_host: str = "127.0.0.1"
+    console_port: int = Field(8765, ge=0, le=65_535)
+    console_token: SecretStr | None = Field(None, min_length=16)
+    console_allowed_hosts: Names = ()
+
     @field_validator("redis_url")
     @classmethod
     def _check_url(cls, url: str | None) -> str | None:

@@ -8,11 +8,13 @@ from mendloop.projections import (
     history,
     mailbox,
     noise,
+    pulse,
     recent,
     repairs,
     rules,
     sessions,
     spend,
+    stories,
     totals,
     trials,
 )
@@ -31,6 +33,8 @@ FOLDS: dict[str, Callable[[Event, bytes, ViewWriter], None]] = {
     "spend": spend.fold,
     "totals": totals.fold,
     "recent": recent.fold,
+    "pulse": pulse.fold,
+    "stories": stories.fold,
 }
 
 

@@ -11,6 +11,8 @@ from mendloop.domain import codec
 from mendloop.domain.events import (
     Event,
     FindingHeld,
+    FindingMuted,
+    FindingUnmuted,
     NoticeExpired,
     NoticeRaised,
     NoticeRecurred,
@@ -20,11 +22,14 @@ from mendloop.domain.findings import SEVERITY_RANK, Finding, Severity, Sighting,
 from mendloop.projections.access import Guarded, Read, Views, ViewWriter
 
 MAX_SAMPLES = 5
+# The resolution of a notice that was pending when its signature was muted.
+MUTED = "muted"
 
 _PENDING = "mailbox:pending"
 _RESOLVED = "mailbox:resolved"
 _SIGNATURES = "mailbox:signatures"
 _HELD = "mailbox:held"
+_MUTES = "mailbox:mutes"
 _PINNED = "mailbox:pinned"
 _RATE = "mailbox:rate"
 _PERIOD_S = 150
@@ -45,6 +50,10 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
     match event:
         case FindingHeld():
             view.set(_HELD, event.signature, body)
+        case FindingMuted():
+            view.set(_MUTES, event.signature, body)
+        case FindingUnmuted():
+            view.set(_MUTES, event.signature, None)
         case NoticeRaised():
             view.set(_HELD, event.finding.signature, None)
             view.set(_SIGNATURES, event.finding.signature, event.notice_id)
@@ -161,17 +170,54 @@ async def notice(views: Views, notice_id: str) -> Notice | None:
     return next(iter(await notices(views, [notice_id])), None)
 
 
-async def pending(views: Views, limit: int) -> tuple[list[Notice], int]:
-    """The gravest pending notices, and how many there are in all."""
-    ids, total = await views.read(("ZRANGE", _PENDING, 0, limit - 1), ("ZCARD", _PENDING))
+async def _page(views: Views, read: Read) -> tuple[list[Notice], int]:
+    ids, total = await views.read(read, ("ZCARD", read[1]))
     return await notices(views, [notice_id.decode() for notice_id in ids]), total
+
+
+async def pending(views: Views, limit: int, skip: int = 0) -> tuple[list[Notice], int]:
+    """The gravest pending notices, and how many there are in all."""
+    return await _page(views, ("ZRANGE", _PENDING, skip, skip + limit - 1))
+
+
+async def resolved(views: Views, limit: int, skip: int = 0) -> tuple[list[Notice], int]:
+    """The latest to be resolved, and how many there are in all."""
+    return await _page(views, ("ZREVRANGE", _RESOLVED, skip, skip + limit - 1))
+
+
+async def by_signature(views: Views, signatures: Sequence[str]) -> dict[str, Notice]:
+    """The latest notice of each signature that has one."""
+    ids = await views.read(*(("HGET", _SIGNATURES, signature) for signature in signatures))
+    found = await notices(views, [notice_id.decode() for notice_id in ids if notice_id])
+    return {notice.finding.signature: notice for notice in found}
+
+
+async def signatures(views: Views) -> set[str]:
+    """Every one that has raised a notice, is being held, or has been muted."""
+    replies = await views.read(*(("HKEYS", key) for key in (_SIGNATURES, _HELD, _MUTES)))
+    return {signature.decode() for reply in replies for signature in reply}
+
+
+async def is_muted(step: Guarded, signature: str, now: datetime) -> bool:
+    (body,) = await step.get(_MUTES, signature)
+    return body is not None and codec.decode_as(FindingMuted, body).holds_at(now)
+
+
+async def mutes(views: Views, now: datetime) -> dict[str, FindingMuted]:
+    (bodies,) = await views.read(("HVALS", _MUTES))
+    found = (codec.decode_as(FindingMuted, body) for body in bodies)
+    return {mute.signature: mute for mute in found if mute.holds_at(now)}
+
+
+async def latest_sessions(views: Views, notice_id: str, limit: int) -> list[str]:
+    (found,) = await views.read(("ZREVRANGE", _sessions_key(notice_id), 0, limit - 1))
+    return [session.decode() for session in found]
 
 
 async def sessions(step: Guarded, notice_id: str, limit: int) -> list[str]:
     """The sessions counted against a notice, latest first. One that joins fails the step."""
     await step.get(_key(notice_id), "count")
-    (found,) = await step.views.read(("ZREVRANGE", _sessions_key(notice_id), 0, limit - 1))
-    return [session.decode() for session in found]
+    return await latest_sessions(step.views, notice_id, limit)
 
 
 @dataclass(frozen=True, slots=True)

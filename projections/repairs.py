@@ -11,6 +11,8 @@ FAILURES = ("failed", "timed_out")
 
 _KEY = "repairs:latest"
 _STREAK = "repairs:streak"
+# The repairs that a pause has held, and the last of them to join.
+_HELD, _LAST_HELD = "repairs:held", "repairs:last-held"
 
 State = RepairRequested | RepairFinished
 
@@ -20,8 +22,13 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
         view.set(_KEY, event.notice_id, body)
     elif isinstance(event, NoticeExpired):
         view.set(_KEY, event.notice_id, None)
-    if isinstance(event, RepairFinished):
-        if event.status in FAILURES:
+    if isinstance(event, RepairRequested | NoticeExpired):
+        view.set(_HELD, event.notice_id, None)
+    elif isinstance(event, RepairFinished):
+        if event.status == "paused":
+            view.set(_HELD, event.notice_id, body)
+            view.set(_LAST_HELD, "event", event.id)
+        elif event.status in FAILURES:
             view.increment(_STREAK, "failures")
         else:
             view.set(_STREAK, "failures", None)
@@ -29,6 +36,13 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
 
 async def failures_in_a_row(step: Guarded) -> int:
     return int((await step.get(_STREAK, "failures"))[0] or 0)
+
+
+async def held(step: Guarded) -> list[RepairFinished]:
+    """Those that wait for a pause to end. One that joins them fails the step."""
+    await step.get(_LAST_HELD, "event")
+    (bodies,) = await step.views.read(("HVALS", _HELD))
+    return sorted((codec.decode_as(RepairFinished, body) for body in bodies), key=lambda e: e.time)
 
 
 def _decoded(body: bytes | None) -> State | None:

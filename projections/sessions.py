@@ -68,6 +68,13 @@ async def closed_before(views: Views, time: datetime, skip: int, limit: int) -> 
     return await _before(views, _CLOSED, time, skip, limit)
 
 
+async def latest(views: Views, limit: int, skip: int = 0, *, closed: bool) -> tuple[list[str], int]:
+    """The open or the closed sessions that were last heard from, and how many there are."""
+    key = _CLOSED if closed else _OPEN
+    found, total = await views.read(("ZREVRANGE", key, skip, skip + limit - 1), ("ZCARD", key))
+    return [session.decode() for session in found], total
+
+
 async def are_closed(views: Views, sessions: Sequence[str], before: datetime) -> list[bool]:
     opened, closed = await views.read(
         ("ZMSCORE", _OPEN, *sessions), ("ZMSCORE", _CLOSED, *sessions)

@@ -31,9 +31,13 @@ async def _raise_once(
     step: Step, config: HarnessConfig, condition: Condition, cause: Event
 ) -> None:
     finding, made = Finding(condition, HARNESS), clock.stamp()
+    if await mailbox.is_muted(step, finding.signature, made["time"]):
+        return
     if earlier := await mailbox.latest_for(step, finding.signature):
         cooldown = timedelta(seconds=config.notice_cooldown_s)
-        if earlier.resolved is None or made["time"] - earlier.resolved.time < cooldown:
+        if (resolved := earlier.resolved) is None or (
+            resolved.resolution != mailbox.MUTED and made["time"] - resolved.time < cooldown
+        ):
             return
     step.append(
         NoticeRaised(

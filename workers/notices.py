@@ -67,6 +67,8 @@ class Filing:
         sighting = Sighting(self._result.session, clock.now(), finding, trace_id or None)
         if self._result.replay:
             return Alarm(finding, finding.severity) if finding.fires_at_once else None
+        if await mailbox.is_muted(self._step, finding.signature, sighting.time):
+            return None
         notice = await mailbox.latest_for(self._step, finding.signature)
         if notice and not self._config.observe_only and await self._still_stands(notice):
             return self._count_against(notice, sighting)
@@ -101,6 +103,8 @@ class Filing:
 
     async def _still_stands(self, notice: mailbox.Standing) -> bool:
         resolved = notice.resolved
+        if resolved and resolved.resolution == mailbox.MUTED:
+            return False
         if resolved is None or clock.now() - resolved.time < self._cooldown:
             return True
         return bool(resolved.rule_id and await rules.is_candidate(self._step, resolved.rule_id))
@@ -155,8 +159,10 @@ class Filing:
     async def _request_repair(self, event: NoticeRaised | NoticeRecurred) -> None:
         state = await repairs.state(self._step, event.notice_id)
         notice = await mailbox.standing(self._step, event.notice_id)
+        # One that a pause has held is asked for again when the pause ends.
         due = isinstance(state, RepairFinished) and (
-            (clock.now() - state.time).total_seconds()
+            state.status != "paused"
+            and (clock.now() - state.time).total_seconds()
             > self._config.repair_retry_s * 2 ** min(state.attempt - 1, _DOUBLINGS)
         )
         if notice and not notice.resolved and (state is None or due):

@@ -19,7 +19,7 @@ def _note(_: click.Context, __: click.Parameter, text: str | None) -> str | None
         raise click.BadParameter(error.errors()[0]["msg"]) from None
 
 
-def _user() -> str:
+def login_name() -> str:
     try:
         return getpass.getuser()
     except (OSError, KeyError):
@@ -29,7 +29,7 @@ def _user() -> str:
 def changing(function: Command) -> Command:
     for option in (
         click.option("--reason", callback=_note, help="Why, for the journal."),
-        click.option("--actor", "--by", default=_user, callback=_note, help="Who. Default: you."),
+        click.option("--actor", "--by", default=login_name, callback=_note, help="Who. Default: you."),
         json_option,
     ):
         function = option(function)

@@ -4,9 +4,11 @@ import asyncio
 import json
 import os
 import random
+import signal
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from itertools import count
 from pathlib import Path
@@ -17,24 +19,40 @@ from rich.table import Table
 
 from mendloop import Harness, HarnessConfig
 from mendloop.cli import terminal
-from mendloop.cli.options import json_option
+from mendloop.cli.attribution import login_name
+from mendloop.cli.options import Failure, json_option
 from mendloop.cli.simulated_agent import Order, SimulatedAgent, Visit
+from mendloop.cli.streaming import until_stopped
+from mendloop.config import SetupError
+from mendloop.console.server import serving
 
 _REPLICAS = 3
 _MOST_ROUNDS = 200
 _PAUSE_S = 0.6
+_ROUND_S = 1.5
+_CALM_ROUNDS = 8
 _SLOW_RECEIPTS = 0.6
 _HARMFUL_RULE = "Decline any charge above 50, to be on the safe side."
 
 
 @click.command("demo")
+@click.option("--console", is_flag=True, help="Show it in the web console, until Ctrl-C.")
+@click.option("--port", type=click.IntRange(0, 65_535), default=0, help="Default: any free one.")
 @json_option
-def command(as_json: bool) -> None:
+def command(console: bool, port: int, as_json: bool) -> None:
     """Watch replicas of a simulated agent fail, get a rule and prove it. No API key is needed."""
     # The demo must never reach a real fleet's Redis, or depend on its settings.
     for name in [name for name in os.environ if name.upper().startswith("HARNESS_")]:
         del os.environ[name]
+    if console and as_json:
+        raise Failure("--console runs until Ctrl-C, and so has no --json")
     with tempfile.TemporaryDirectory(prefix="mendloop-demo-") as scratch:
+        if console:
+            # So that the scratch workspace is removed on SIGTERM too.
+            signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+            with until_stopped():
+                asyncio.run(_Demo(quiet=False, port=port).run(Path(scratch)))
+            return
         totals = asyncio.run(_Demo(quiet=as_json).run(Path(scratch)))
     if as_json:
         click.echo(json.dumps(totals))
@@ -43,7 +61,9 @@ def command(as_json: bool) -> None:
 
 
 class _Demo:
-    def __init__(self, *, quiet: bool) -> None:
+    def __init__(self, *, quiet: bool, port: int | None = None) -> None:
+        """With a port, it serves the console, and goes slowly enough to be watched there."""
+        self._port = port
         self._out = terminal.console()
         self._out.quiet = quiet
         self._pause_s = _PAUSE_S if self._out.is_terminal and not quiet else 0
@@ -61,21 +81,46 @@ class _Demo:
         )
         async with AsyncExitStack() as stack:
             for number in range(1, _REPLICAS + 1):
-                config = HarnessConfig(harness_root=root, replica=f"replica-{number}")
+                config = HarnessConfig(
+                    harness_root=root, namespace="demo", replica=f"replica-{number}"
+                )
                 harness = await stack.enter_async_context(Harness.create(config))
                 self._agents.append(SimulatedAgent(harness))
+            if self._port is not None:
+                self._show(stack, config.model_copy(update={"console_port": self._port}))
             self._started = time.monotonic()
             good = await self._trial(await self._heal())
+            await self._carry_on(range(_CALM_ROUNDS))
             planted = await self._call("harness_rule_add", rule=_HARMFUL_RULE, rationale="Planted.")
             await self._say("planted", "magenta", f"{_HARMFUL_RULE} (candidate)")
             harmful = await self._trial(planted["rule"]["id"])
-        self._summarise({"Do not charge twice": good, "Decline large sums": harmful})
+            self._summarise({"Do not charge twice": good, "Decline large sums": harmful})
+            if self._port is not None:
+                self._out.print("\nCustomers keep coming. Retire the good rule to see them fail.")
+            await self._carry_on(count())
         totals = {
             f"{what}_{'with' if ruled else 'without'}_rule": self._tally[what, ruled]
             for ruled in (False, True)
             for what in ("sessions", "double_charges")
         }
         return {**totals, "good_rule": good, "harmful_rule": harmful}
+
+    def _show(self, stack: AsyncExitStack, config: HarnessConfig) -> None:
+        try:
+            address = stack.enter_context(serving(config, login_name()))
+        except SetupError as error:
+            raise Failure(str(error)) from None
+        self._out.print(f"The console is at {address} (Ctrl-C stops it).\n", style="bold")
+
+    async def _round(self) -> None:
+        await asyncio.gather(*(self._customer(agent) for agent in self._agents * 2))
+        if self._port is not None:
+            await asyncio.sleep(_ROUND_S)
+
+    async def _carry_on(self, rounds: Iterable[int]) -> None:
+        """Traffic that is only there to be watched."""
+        for _ in rounds if self._port is not None else ():
+            await self._round()
 
     async def _heal(self) -> str:
         """Every replica fails. Each of those sessions then pays again, having read the rule."""
@@ -104,7 +149,7 @@ class _Demo:
     async def _trial(self, rule_id: str) -> dict[str, Any]:
         await self._say("trial", "blue", "half of the new sessions see the rule, and half do not")
         for _ in range(_MOST_ROUNDS):
-            await asyncio.gather(*(self._customer(agent) for agent in self._agents * 2))
+            await self._round()
             await self._agents[0].harness.settle_validation(10)
             lifecycle = (await self._call("harness_rule_status", rule_id=rule_id))["lifecycle"]
             if lifecycle["status"] != "candidate":

@@ -4,7 +4,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from mendloop.domain.text import counted as counted
 from mendloop.domain.text import printable
+
+# By the tone of an event.
+COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "change": "cyan"}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -27,7 +31,3 @@ def progress() -> Progress:
         transient=True,
         disable=not errors.is_terminal,
     )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

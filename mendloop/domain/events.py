@@ -247,6 +247,7 @@ RepairStatus = Literal[
     "unactionable",
     "timed_out",
     "failed",
+    "paused",
 ]
 
 
@@ -374,6 +375,35 @@ class ReplayInputAttached(Event, kw_only=True, frozen=True):
     case: Case
 
 
+# What an operator does in an incident.
+
+
+class Intervention(Event, kw_only=True, frozen=True):
+    actor: str
+    reason: str | None = None
+
+
+class RulesPaused(Intervention, kw_only=True, frozen=True):
+    """Until it is lifted, no rule changes and no agent sees a candidate."""
+
+
+class RulesResumed(Intervention, kw_only=True, frozen=True):
+    paused_at: datetime
+
+
+class FindingMuted(Intervention, kw_only=True, frozen=True):
+    signature: str
+    # None is until it is unmuted.
+    until: datetime | None = None
+
+    def holds_at(self, time: datetime) -> bool:
+        return self.until is None or time < self.until
+
+
+class FindingUnmuted(Intervention, kw_only=True, frozen=True):
+    signature: str
+
+
 # Housekeeping.
 
 
@@ -439,6 +469,10 @@ Journaled = (
     | CaseDropped
     | CaseCaptured
     | ReplayInputAttached
+    | RulesPaused
+    | RulesResumed
+    | FindingMuted
+    | FindingUnmuted
     | SessionsExpired
     | NoticeExpired
     | SessionForgotten

@@ -61,6 +61,10 @@ def safe_parameter(name: str, declared: Collection[str]) -> str | None:
     return safe_name(name, max_words=5) if _IDENTIFIER.fullmatch(name) else None
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def quoted_list(names: list[str] | tuple[str, ...], joiner: str = "and") -> str:
     quoted = [f"`{name}`" for name in names]
     return f" {joiner} ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -55,6 +55,21 @@ async def _archived_pages(store: Store, after: str, until: str, end: str) -> Asy
             return
 
 
+async def backwards(
+    store: Store, stream: str, before: str | None = None, after: str = START, size: int = _PAGE
+) -> AsyncIterator[Page]:
+    """What Redis still holds of any stream of events, newest first."""
+    await store.ready()
+    while entries := await store.redis.xrevrange(
+        stream, f"({before}" if before else "+", f"({after}", size
+    ):
+        page = [(entry.decode(), fields.get(b"body", b"")) for entry, fields in entries]
+        yield page
+        if len(page) < size:
+            return
+        before = page[-1][0]
+
+
 async def archived_segments(store: Store) -> list[Segment]:
     listed = [
         msgspec.json.decode(v, type=Segment) for v in await store.redis.hvals(store.keys.archive)
@@ -98,6 +113,10 @@ async def last_entry(store: Store, stream: str) -> str:
 def entry_order(entry: str) -> tuple[int, int]:
     milliseconds, _, number = entry.partition("-")
     return int(milliseconds), int(number)
+
+
+def entry_time(entry: str) -> datetime:
+    return datetime.fromtimestamp(entry_order(entry)[0] / 1000, UTC)
 
 
 def following(entry: str) -> str:

@@ -1,0 +1,69 @@
+"""`mendloop doctor`."""
+
+import asyncio
+import json
+import logging
+
+import click
+from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
+from rich.table import Table
+
+from mendloop.cli import terminal
+from mendloop.cli.options import Failure, json_option, opened, with_config
+from mendloop.cli.terminal import counted, plain
+from mendloop.config import HarnessConfig
+from mendloop.incident.checkup import Check, examine
+from mendloop.logs import describe
+from mendloop.projections.access import Views
+from mendloop.store.errors import StoreError
+from mendloop.toolset import operation
+
+_COLOURS = {"ok": "green", "warning": "yellow", "fault": "bold red"}
+
+
+@click.command("doctor")
+@click.option("--no-models", is_flag=True, help="Do not send each configured model one request.")
+@json_option
+@with_config
+def command(config: HarnessConfig, no_models: bool, as_json: bool) -> None:
+    """Find the reasons why nothing happens, each with its fix. Exits with 1 on a fault."""
+    logging.getLogger("mendloop").addHandler(logging.NullHandler())
+
+    async def run() -> list[Check]:
+        async with opened(config) as store:
+            return [check async for check in examine(Views(store), call_models=not no_models)]
+
+    try:
+        checks = asyncio.run(run())
+    except (RedisError, StoreError) as error:
+        lost = _unreachable(error)
+        if as_json:
+            click.echo(json.dumps({"ok": False, "checks": [operation.plain(lost)]}))
+        raise Failure(": ".join(filter(None, (lost.found, lost.fix)))) from None
+    faults, warnings = (sum(c.state == state for c in checks) for state in ("fault", "warning"))
+    if as_json:
+        click.echo(json.dumps({"ok": not faults, "checks": operation.plain(checks)}))
+    else:
+        _show(checks, f"{counted(faults, 'fault')}, {counted(warnings, 'warning')}.")
+    if faults:
+        raise SystemExit(1)
+
+
+def _unreachable(error: Exception) -> Check:
+    if isinstance(error, StoreError):
+        return Check("redis", "fault", str(error))
+    denied = isinstance(error, AuthenticationError | NoPermissionError)
+    fix = "check the user and password in" if denied else "start it, or correct"
+    found = f"cannot use Redis ({describe(error).rstrip('.')})"
+    return Check("redis", "fault", found, f"{fix} HARNESS_REDIS_URL")
+
+
+def _show(checks: list[Check], summary: str) -> None:
+    table = Table.grid(padding=(0, 2))
+    for wraps in (False, False, True):
+        table.add_column(no_wrap=not wraps, overflow="fold")
+    for check in checks:
+        table.add_row(plain(check.state, _COLOURS[check.state]), check.name, plain(check.found))
+        if check.fix:
+            table.add_row("", "", plain(f"Fix: {check.fix}", "cyan"))
+    terminal.console().print(table, "", summary, sep="\n")

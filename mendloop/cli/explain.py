@@ -1,0 +1,54 @@
+"""`mendloop explain`."""
+
+import json
+
+import click
+from rich.table import Table
+
+from mendloop.cli import terminal, times
+from mendloop.cli.options import json_option, with_config
+from mendloop.cli.terminal import COLOURS, plain
+from mendloop.cli.visiting import visit
+from mendloop.config import HarnessConfig
+from mendloop.domain.text import printable
+from mendloop.incident.story import Story, Teller
+from mendloop.projections.access import Views
+from mendloop.projections.rules import Shelf
+from mendloop.toolset import operation
+
+
+@click.command("explain")
+@click.argument("name", metavar="ID")
+@click.option("--since", metavar="WHEN", help="Search the journal for a session that has expired.")
+@json_option
+@with_config
+def command(config: HarnessConfig, name: str, since: str | None, as_json: bool) -> None:
+    """Tell the story of a session, notice or rule, from the turn to the verdict.
+
+    ID may also be a trace's id, or a signature.
+    """
+    start = times.moment(since) if since else None
+
+    async def tell(views: Views) -> Story:
+        # Bytes that are no UTF-8 cannot be sent to Redis as they are.
+        sendable = name.encode(errors="backslashreplace").decode()
+        return await Teller(views, await Shelf(views).current()).tell(sendable, start)
+
+    story = visit(config, tell)
+    if as_json:
+        click.echo(json.dumps(operation.plain(story)))
+        return
+    out, table = terminal.console(), Table.grid(padding=(0, 2))
+    for wraps in (False, False, True):
+        table.add_column(no_wrap=not wraps, overflow="fold")
+    for beat in story.beats:
+        elsewhere = beat.stage in ("turn", "outcome", "end") and story.kind != "session"
+        table.add_row(
+            plain(f"{beat.time:%m-%d %H:%M:%S}Z", "dim"),
+            plain(beat.stage, f"bold {COLOURS.get(beat.tone, '')}"),
+            plain(f"[{beat.session}] " * elsewhere + beat.text),
+        )
+    out.print(plain(f"{story.kind.title()} {story.id}", "bold"), plain(story.headline), sep="\n")
+    out.print("", table, "", *map(plain, story.standing), sep="\n")
+    for undo in story.undo:
+        click.secho(printable(f"To undo: {undo}"), fg="cyan")

@@ -1,0 +1,72 @@
+"""`mendloop status`."""
+
+import asyncio
+import json
+from contextlib import nullcontext
+
+import click
+from redis.exceptions import RedisError
+from rich.console import RenderableType
+from rich.live import Live
+
+from mendloop.cli import status_report, terminal, times
+from mendloop.cli.options import Failure, json_option, with_config
+from mendloop.cli.streaming import until_stopped
+from mendloop.cli.visiting import visit
+from mendloop.config import HarnessConfig
+from mendloop.incident import status
+from mendloop.incident.rates import BY_RULE, Sample
+from mendloop.logs import describe
+from mendloop.projections.access import Views
+from mendloop.projections.rules import Shelf
+from mendloop.toolset.operation import plain
+
+_REFRESH_S = 2
+
+
+@click.command("status")
+@click.option("--by", "label", metavar="LABEL", help="Split the failure rate: replica, rule, ...")
+@click.option("--since", default="15m", show_default=True, metavar="WHEN", help="For the rates.")
+@click.option("--watch", is_flag=True, help="Refresh every 2 s, until Ctrl-C.")
+@json_option
+@with_config
+def command(
+    config: HarnessConfig, label: str | None, since: str, watch: bool, as_json: bool
+) -> None:
+    """Show what is failing, which rules changed, and how the pipeline is doing."""
+    times.moment(since)
+    out = terminal.console()
+
+    async def report(views: Views, shelf: Shelf) -> RenderableType:
+        book, sample = await shelf.current(), await Sample.since(views, times.moment(since))
+        if label and sample.labels and label not in (known := [*sample.labels, BY_RULE]):
+            raise Failure(f"no recent turn has the label {label[:80]!r}: try {', '.join(known)}")
+        found, split = await status.gather(views, book, sample), label and sample.split(label)
+        if not as_json:
+            return status_report.render(found, label, split or {}, book)
+        by = {"by": {"label": label, "groups": plain(split)}} if label else {}
+        return json.dumps(plain(found) | by)
+
+    async def work(views: Views) -> None:
+        shelf = Shelf(views)
+        shown = await report(views, shelf)
+        if not watch:
+            return click.echo(shown) if as_json else out.print(shown)
+        screen = Live(console=out, auto_refresh=False, screen=True)
+        with screen if out.is_terminal and not as_json else nullcontext():
+            while True:
+                if as_json:
+                    click.echo(shown)
+                elif out.is_terminal:
+                    screen.update(shown, refresh=True)
+                else:
+                    out.print(shown, "")
+                await asyncio.sleep(_REFRESH_S)
+                try:
+                    shown = await report(views, shelf)
+                except RedisError as error:
+                    lost = f"cannot use Redis, and will keep trying: {describe(error)}"
+                    shown = json.dumps({"error": lost}) if as_json else terminal.plain(lost, "red")
+
+    with until_stopped():
+        visit(config, work)

@@ -1,0 +1,144 @@
+"""Turns a template and its values into a page. Every value is made inert on its way in."""
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from mendloop.console.access import Access
+from mendloop.domain.text import counted, printable, shorten
+from mendloop.incident import wording
+from mendloop.projections.access import Views
+from mendloop.projections.rules import Shelf
+from mendloop.store import journal
+from mendloop.store.clock import now
+
+_ID = re.compile(r"\b([nr])-[0-9a-f]{16}\b")
+_CODE = re.compile(r"`([^`<>]{1,130})`")
+_FOLDERS = {"n": "notices", "r": "rules"}
+
+
+class PageError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    views: Views
+    shelf: Shelf
+    access: Access
+    # Offered as the name under which changes are journaled.
+    operator: str
+
+    async def page(self, request: Request, template: str, **values: Any) -> HTMLResponse:
+        pause = (await self.shelf.current()).pause
+        return self.render(request, template, pause=pause, **values)
+
+    def render(
+        self, request: Request, template: str, code: int = 200, **values: Any
+    ) -> HTMLResponse:
+        """With no read of the store, which may be the trouble."""
+
+        def link(**changes: object) -> str:
+            query = {**request.query_params, **changes}
+            return f"?{urlencode({name: value for name, value in query.items() if value})}"
+
+        admitted = self.access.admits(request)
+        surroundings = {
+            "admitted": admitted,
+            "namespace": self.views.store.config.namespace if admitted else "",
+            "operator": self.operator,
+            "csrf": self.access.csrf(request),
+            "path": request.url.path,
+            "link": link,
+            "pause": None,
+        }
+        return HTMLResponse(_templates.get_template(template).render(surroundings | values), code)
+
+
+@dataclass(frozen=True, slots=True)
+class Paging:
+    number: int
+    size: int = 25
+
+    @classmethod
+    def of(cls, request: Request, size: int = 25) -> "Paging":
+        given = request.query_params.get("page", "1")
+        if not re.fullmatch(r"[1-9][0-9]{0,8}", given):
+            raise PageError(400, "A page's number is a whole number from 1.")
+        return cls(int(given), size)
+
+    @property
+    def skip(self) -> int:
+        return (self.number - 1) * self.size
+
+
+def choice(request: Request, name: str, *choices: str) -> str:
+    """The first is the default."""
+    if (given := request.query_params.get(name) or choices[0]) not in choices:
+        raise PageError(400, f"{name} must be one of {', '.join(filter(None, choices))}.")
+    return given
+
+
+def session_url(session: str) -> str:
+    """In the query, since a session's id may hold slashes and dots."""
+    return f"/session?{urlencode({'id': session})}"
+
+
+def _inert(value: Any) -> Any:
+    """Autoescaping deals with markup. This spells out the characters that hide or reorder text."""
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return "\n".join(map(printable, value.replace("\r\n", "\n").expandtabs(4).split("\n")))
+
+
+def _prose(text: str, links: bool = True) -> Markup:
+    """Our own sentences, with names as code and ids as links. It is escaped first."""
+    coded = _CODE.sub(r"<code>\1</code>", str(escape(printable(text))))
+    if not links:
+        return Markup(coded)
+    return Markup(_ID.sub(lambda m: f'<a class="id" href="/{_FOLDERS[m[1]]}/{m[0]}">{m[0]}</a>', coded))
+
+
+def _when(time: datetime) -> Markup:
+    tag = Markup('<time datetime="{}" title="{:%Y-%m-%d %H:%M:%S} UTC">{}</time>')
+    return tag.format(time.isoformat(), time, wording.ago(time, now()))
+
+
+def _excerpt(value: Any, limit: int = 4_000) -> str:
+    return shorten(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit)
+
+
+_templates = Environment(
+    loader=PackageLoader("mendloop.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_inert,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "prose": _prose,
+    "when": _when,
+    "excerpt": _excerpt,
+    "session_url": session_url,
+    "number": "{:,}".format,
+    "clock": "{:%b %d %H:%M:%S}".format,
+    "counted": counted,
+    "percent": wording.percent,
+    "per_100": lambda share: f"{round(share * 100):+d}",
+    "span": wording.span,
+    "sentence": wording.sentence,
+    "tone": wording.tone,
+    "entry_time": journal.entry_time,
+}

@@ -1,0 +1,48 @@
+"""The pages of the rules and their trials."""
+
+from collections import Counter
+from typing import get_args
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from mendloop.console import charts
+from mendloop.console.rendering import PageError, Paging, Site, choice
+from mendloop.domain.rules import RuleStatus
+from mendloop.incident.story import Teller
+from mendloop.projections import rules, trials
+from mendloop.toolset import standing
+
+
+async def list_page(site: Site, request: Request) -> Response:
+    views, paging = site.views, Paging.of(request)
+    state, book = choice(request, "state", "all", *get_args(RuleStatus)), await site.shelf.current()
+    counts = Counter(rule.status for rule in book.by_id.values())
+    newest = (rule for rule in reversed(book.by_id.values()) if state in ("all", rule.status))
+    listed = sorted(newest, key=lambda rule: not rule.live)[paging.skip :][: paging.size]
+    lifecycles = await standing.lifecycles(views, views.store.config, listed)
+    return await site.page(
+        request,
+        "rules.html",
+        state=state,
+        totals={"all": len(book.by_id)} | {name: counts[name] for name in get_args(RuleStatus)},
+        rows=list(zip(listed, lifecycles, strict=True)),
+        paging=paging,
+        holdout=await standing.holdout(views),
+    )
+
+
+async def rule_page(site: Site, request: Request) -> Response:
+    views, book, rule_id = site.views, await site.shelf.current(), request.path_params["id"]
+    if (rule := book.by_id.get(rule_id)) is None:
+        raise PageError(404, f"There is no rule {rule_id[:80]!r}.")
+    (lifecycle,) = await standing.lifecycles(views, views.store.config, [rule])
+    return await site.page(
+        request,
+        "rule.html",
+        rule=rule,
+        lifecycle=lifecycle,
+        charts=charts.trial(await trials.course(views, rule.trial_key)),
+        reads=(await rules.read_counts(views)).get(rule.id, 0),
+        story=await Teller(views, book).of_rule(rule),
+    )

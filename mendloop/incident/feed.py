@@ -1,0 +1,169 @@
+"""Reads and filters a stream of events. It joins no consumer group, and so takes no one's job."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from fnmatch import filter as matching
+from typing import get_args
+
+from mendloop.domain import codec
+from mendloop.domain.events import Event, Inbound, TurnEnded, TurnScored
+from mendloop.domain.findings import SEVERITY_RANK, Severity
+from mendloop.incident.wording import severity_of
+from mendloop.logs import describe
+from mendloop.store import journal
+from mendloop.store.client import BLOCK_MS, Store
+from mendloop.store.errors import StoreError, is_outage
+from mendloop.store.keys import STREAMS
+from mendloop.store.segments import Page
+from mendloop.toolset.operation import RefusedError
+
+JOURNAL = "journal"
+STREAM_NAMES = (JOURNAL, *STREAMS.values())
+TYPES = sorted({*codec.JOURNAL_TYPES, *(kind.type_name() for kind in get_args(Inbound))})
+
+_PAGE = 1_000
+_RETRY_S = 0.5
+_SESSIONS_REMEMBERED = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: str
+    body: bytes
+    # None if the body is no event that this version can read.
+    event: Event | None
+
+    @classmethod
+    def of(cls, entry: str, body: bytes) -> "Entry":
+        try:
+            return cls(entry, body, codec.decode(body))
+        except (codec.UndecodableError, codec.NewerFormatError):
+            return cls(entry, body, None)
+
+
+def types_named(patterns: Collection[str]) -> set[str]:
+    """Each may hold a `*`."""
+    named: set[str] = set()
+    for pattern in patterns:
+        if not (found := matching(TYPES, pattern)):
+            close = get_close_matches(pattern, TYPES, 3, 0.4) or ["turn_scored", "rule_*"]
+            raise RefusedError(f"no event has the type {pattern[:80]!r}: try {', '.join(close)}")
+        named.update(found)
+    return named
+
+
+@dataclass(slots=True)
+class Filter:
+    """An entry must pass every test that is given, and any one of a test's values will do."""
+
+    sessions: Collection[str] = ()
+    types: Collection[str] = ()
+    # This, or graver.
+    severity: Severity | None = None
+    rules: Collection[str] = ()
+    labels: Mapping[str, Collection[str]] = field(default_factory=dict)
+    _labelled: dict[str, None] = field(default_factory=dict)
+
+    def admits(self, entry: Entry) -> bool:
+        """Give it entries in order: only turns have labels, which then hold for their session."""
+        if (event := entry.event) is None:
+            return not (self.sessions or self.types or self.severity or self.rules or self.labels)
+        if self.labels and not self._has_labels(event):
+            return False
+        if self.severity:
+            severity = severity_of(event)
+            if severity is None or SEVERITY_RANK[severity] < SEVERITY_RANK[self.severity]:
+                return False
+        return (
+            (not self.sessions or event.session in self.sessions)
+            and (not self.types or event.type_name() in self.types)
+            and (not self.rules or any(rule.encode() in entry.body for rule in self.rules))
+        )
+
+    def _has_labels(self, event: Event) -> bool:
+        if isinstance(event, TurnEnded | TurnScored):
+            self._labelled.pop(event.session, None)
+            if all(event.labels.get(name) in values for name, values in self.labels.items()):
+                self._labelled[event.session] = None
+            if len(self._labelled) > _SESSIONS_REMEMBERED:
+                del self._labelled[next(iter(self._labelled))]
+        return event.session in self._labelled
+
+
+async def require_activity(store: Store) -> None:
+    """A mistyped namespace must not pass for a quiet fleet."""
+    await store.ready()
+    keys = store.keys
+    if not await store.redis.exists(keys.journal, keys.stream("evaluator"), keys.workers):
+        raise StoreError(
+            f"the namespace {store.config.namespace!r} at {store.name} is empty: check "
+            "--namespace and --redis-url, or start an agent"
+        )
+
+
+class Feed:
+    def __init__(self, store: Store, name: str = JOURNAL) -> None:
+        self._store = store
+        self._name = name
+        self._key = store.keys.prefix + name
+
+    async def end(self) -> str:
+        return await journal.last_entry(self._store, self._key)
+
+    async def latest(
+        self, limit: int, before: str | None = None, after: str = journal.START
+    ) -> list[Entry]:
+        """Oldest first, from what Redis still holds."""
+        found: Page = []
+        async for page in journal.backwards(
+            self._store, self._key, before, after, min(limit, _PAGE)
+        ):
+            found += page
+            if len(found) >= limit:
+                break
+        return [Entry.of(*pair) for pair in reversed(found[:limit])]
+
+    async def entry_of(self, event_id: str) -> str | None:
+        async for page in journal.backwards(self._store, self._key):
+            for entry in (Entry.of(*pair) for pair in page if event_id.encode() in pair[1]):
+                if entry.event and entry.event.id == event_id:
+                    return entry.id
+        return None
+
+    async def read(self, after: str, until: str = "+") -> AsyncIterator[list[Entry]]:
+        if self._name == JOURNAL:
+            async for page in journal.pages(self._store, after, until):
+                yield [Entry.of(*pair) for pair in page]
+            return
+        while found := await self._store.redis.xrange(self._key, f"({after}", until, _PAGE):
+            after = found[-1][0].decode()
+            yield [Entry.of(entry.decode(), fields.get(b"body", b"")) for entry, fields in found]
+
+    async def follow(self, after: str, warn: Callable[[str], None]) -> AsyncIterator[list[Entry]]:
+        """For ever. It waits out an outage, and carries on from the last entry that it gave."""
+        away = False
+        while True:
+            try:
+                if away:
+                    warn(await self._on_return(after))
+                    away = False
+                async for entries in self.read(after):
+                    after = entries[-1].id
+                    yield entries
+                await self._store.redis.xread({self._key: after}, 1, BLOCK_MS)
+            except Exception as error:
+                # Waiting does not mend a missing archive, or any other `StoreError`.
+                if isinstance(error, StoreError) or not is_outage(error):
+                    raise
+                if not away:
+                    warn(f"Lost {self._store.name}, and will keep trying ({describe(error)}).")
+                away = True
+                await asyncio.sleep(_RETRY_S)
+
+    async def _on_return(self, after: str) -> str:
+        kept = await self._store.redis.xrange(self._key, "-", after, 1)
+        if kept or self._name == JOURNAL:
+            return f"Reconnected, and carrying on after {after}."
+        return f"Reconnected. Jobs finished meanwhile may be gone from {self._name}: see the journal."

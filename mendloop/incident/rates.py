@@ -1,0 +1,136 @@
+"""Failure rates: over time, by signature, and split by a label or by the rules that were read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from mendloop.domain.events import Event, OutcomeScored, RulesRead, TurnScored
+from mendloop.domain.findings import Finding
+from mendloop.incident.feed import Feed
+from mendloop.projections import pulse
+from mendloop.projections.access import Views
+from mendloop.store import journal
+
+# The most that is read of the journal's tail, which keeps a report quick at any size.
+SAMPLE_EVENTS = 10_000
+BY_RULE = "rule"
+UNLABELLED = "(none)"
+
+
+class Rates(Struct, frozen=True):
+    turns: int
+    # With a finding, and with no score at all. The latter count in no rate.
+    failed_turns: int
+    unscored_turns: int
+    failure_rate: float | None
+    outcomes: int
+    failed_outcomes: int
+    outcome_failure_rate: float | None
+
+    @classmethod
+    def of(cls, marks: Mapping[str, int]) -> "Rates":
+        clean, failed, unscored, won, lost = (
+            marks.get(name, 0) for name in ("clean", "failed", "unscored", "won", "lost")
+        )
+        return cls(
+            clean + failed + unscored,
+            failed,
+            unscored,
+            _share(failed, clean + failed),
+            won + lost,
+            lost,
+            _share(lost, won + lost),
+        )
+
+    @property
+    def worst(self) -> float:
+        return max(self.failure_rate or 0, self.outcome_failure_rate or 0)
+
+
+def _share(part: int, whole: int) -> float | None:
+    return round(part / whole, 4) if whole else None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """The journal since a time, or its latest events if there are too many."""
+
+    events: Sequence[Event]
+    start: datetime
+    cut: bool
+
+    @classmethod
+    async def since(cls, views: Views, start: datetime) -> "Sample":
+        entries = await Feed(views.store).latest(SAMPLE_EVENTS, after=journal.entry_at(start))
+        cut = len(entries) == SAMPLE_EVENTS
+        events = [entry.event for entry in entries if entry.event]
+        return cls(events, journal.entry_time(entries[0].id) if cut else start, cut)
+
+    @property
+    def rates(self) -> Rates:
+        return Rates.of(Counter(map(str, filter(None, map(pulse.mark, self.events)))))
+
+    @property
+    def labels(self) -> list[str]:
+        return sorted({n for e in self.events if isinstance(e, TurnScored) for n in e.labels})
+
+    def findings(self) -> dict[str, list[tuple[datetime, Finding]]]:
+        """By signature, with one for each result that has it."""
+        found = defaultdict(list)
+        for event in self.events:
+            if isinstance(event, TurnScored | OutcomeScored) and not event.replay:
+                own = event.findings if isinstance(event, TurnScored) else ()
+                every = (*own, *(alarm.finding for alarm in event.alarms))
+                for signature, finding in {f.signature: f for f in every}.items():
+                    found[signature].append((event.time, finding))
+        return found
+
+    def split(self, label: str) -> dict[str, Rates]:
+        """The worst first. An outcome goes with its session's last turn."""
+        by_rule = label == BY_RULE and label not in self.labels
+        groups: dict[str, set[str]] = defaultdict(set)
+        marks: dict[str, Counter[str]] = defaultdict(Counter)
+        for event in self.events:
+            if by_rule and isinstance(event, RulesRead):
+                groups[event.session].update(event.rule_ids)
+            elif not by_rule and isinstance(event, TurnScored):
+                groups[event.session] = {event.labels.get(label, UNLABELLED)}
+            if (marked := pulse.mark(event)) and event.session:
+                for group in groups[event.session] or (UNLABELLED,):
+                    marks[group][marked] += 1
+        rates = ((group, Rates.of(counts)) for group, counts in marks.items())
+        return dict(sorted(rates, key=lambda pair: (-pair[1].worst, -pair[1].turns, pair[0])))
+
+
+async def over_time(
+    views: Views, sample: Sample, start: datetime, end: datetime, most: int
+) -> tuple[int, dict[int, Rates]]:
+    """A period's length in seconds, and the rates of each that saw anything, by its start."""
+    step = max(round((end - start).total_seconds() / most), 1)
+    counts: Iterable[tuple[int, Mapping[str, int]]]
+    if step < 60 and not sample.cut and sample.start <= start:
+        marked = ((e.time, pulse.mark(e)) for e in sample.events if e.time >= start)
+        counts = ((int(time.timestamp()), {str(mark): 1}) for time, mark in marked if mark)
+    else:
+        step = max(step // 60, 1) * 60
+        counts = (await pulse.minutes(views, start, end)).items()
+    periods: dict[int, Counter[str]] = defaultdict(Counter)
+    for second, marks in counts:
+        periods[second - second % step].update(marks)
+    return step, {second: Rates.of(periods[second]) for second in sorted(periods)}
+
+
+async def turns_per_minute(views: Views, sample: Sample, now: datetime) -> int:
+    """In the last 60 s. A sample that is shorter gives way to the minutes' counts."""
+    start = now - timedelta(minutes=1)
+    if sample.start <= start:
+        return sum(
+            isinstance(e, TurnScored) and not e.replay and e.time > start for e in sample.events
+        )
+    minutes = await pulse.minutes(views, start, now)
+    # Only part of the older minute lies within the last 60 s.
+    parts = ((min((second + 60 - start.timestamp()) / 60, 1), m) for second, m in minutes.items())
+    return round(sum(part * Rates.of(marks).turns for part, marks in parts))

@@ -1,0 +1,179 @@
+"""The state of a namespace at a glance: what is failing, what changed, and who is working."""
+
+from datetime import datetime
+from typing import get_args
+
+from msgspec import Struct
+
+from mendloop.domain import events
+from mendloop.domain.events import Event, FindingMuted, RuleChanged, RulesPaused, Usage
+from mendloop.domain.findings import Severity, typical
+from mendloop.domain.rules import RuleStatus
+from mendloop.incident import rates, wording
+from mendloop.incident.rates import Rates, Sample
+from mendloop.projections import mailbox, recent, spend, totals
+from mendloop.projections.access import Views
+from mendloop.projections.rules import Book
+from mendloop.store import backlog, presence
+from mendloop.store.clock import now
+from mendloop.toolset import standing
+from mendloop.toolset.operation import Reply
+
+_LISTED = 6
+_CHANGES = (
+    *(events.RuleAdded, events.RuleApproved, events.RulePromoted, events.RuleRetired),
+    *(events.TrialStarted, events.TrialHeld, events.RulesPaused, events.RulesResumed),
+)
+
+
+class StageStatus(Struct, frozen=True):
+    workers: int
+    lag: int
+    oldest_job_s: float
+
+
+class Failing(Struct, frozen=True):
+    signature: str
+    summary: str
+    # Within the sample.
+    count: int
+    # When its latest notice was raised, or it was first seen in the sample.
+    since: datetime
+    last_seen: datetime
+    severity: Severity | None
+    notice_id: str | None
+    muted: bool
+
+
+class Change(Struct, frozen=True):
+    time: datetime
+    type: str
+    text: str
+    rule_id: str | None
+    rule: str | None
+    # The command that takes it back, while it is the latest change to its subject.
+    undo: str | None
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    namespace: str
+    store: str
+    time: datetime
+    paused: RulesPaused | None
+    muted: list[FindingMuted]
+    # `recent` and `failing` cover the time from here. If `sampled`, that is less than was asked.
+    since: datetime
+    sampled: bool
+    recent: Rates
+    failing: list[Failing]
+    changes: list[Change]
+    workers: list[str]
+    stages: dict[str, StageStatus]
+    turns_per_minute: int
+    turns: int
+    unscored_turns: int
+    dead_letters: int
+    pending_notices: int
+    max_severity: Severity | None
+    rules: dict[str, int]
+    readership: Reply
+    spend_today: Usage
+    budget_spent: bool
+
+
+async def stages(views: Views) -> tuple[list[presence.Heartbeat], dict[str, StageStatus]]:
+    store = views.store
+    lags, (live, _) = await backlog.lags(store), await presence.roll(store)
+    return live, {
+        stage: StageStatus(
+            sum(stage in beat.stages for beat in live),
+            lag.jobs,
+            await backlog.oldest_job_s(store, stage, lag) if lag.jobs else 0.0,
+        )
+        for stage, lag in lags.items()
+    }
+
+
+async def gather(views: Views, book: Book, sample: Sample) -> Status:
+    store, time = views.store, now()
+    live, staffed = await stages(views)
+    counts, today = await totals.counts(views), await spend.of_day(views, time)
+    gravest, pending = await mailbox.pending(views, 1)
+    mutes = await mailbox.mutes(views, time)
+    return Status(
+        namespace=store.config.namespace,
+        store=store.name,
+        time=time,
+        paused=book.pause,
+        muted=list(mutes.values()),
+        since=sample.start,
+        sampled=sample.cut,
+        recent=sample.rates,
+        failing=await _failing(views, sample, set(mutes)),
+        changes=await changes(views, book, _LISTED),
+        workers=[beat.name for beat in live],
+        stages=staffed,
+        turns_per_minute=await rates.turns_per_minute(views, sample, time),
+        turns=counts.get("turns", 0),
+        unscored_turns=counts.get("unscored_turns", 0),
+        dead_letters=await store.redis.xlen(store.keys.dead_letters),
+        pending_notices=pending,
+        max_severity=gravest[0].severity if gravest else None,
+        rules={s: sum(r.status == s for r in book.by_id.values()) for s in get_args(RuleStatus)},
+        readership=await standing.readership(views),
+        spend_today=today.usage,
+        budget_spent=today.budget_spent,
+    )
+
+
+async def _failing(views: Views, sample: Sample, muted: set[str]) -> list[Failing]:
+    found = sample.findings()
+    commonest = sorted(found, key=lambda name: (name in muted, -len(found[name])))[:_LISTED]
+    notices, failing = await mailbox.by_signature(views, commonest), []
+    for signature in commonest:
+        times, findings = zip(*found[signature], strict=True)
+        notice = notices.get(signature)
+        # One that nothing has been counted against lately is of an earlier episode.
+        notice = notice if notice and notice.last_seen >= sample.start else None
+        failing.append(
+            Failing(
+                signature,
+                typical(findings).summary,
+                len(times),
+                min(times[0], notice.raised.time) if notice else times[0],
+                times[-1],
+                notice.severity if notice else None,
+                notice.id if notice else None,
+                signature in muted,
+            )
+        )
+    return failing
+
+
+async def changes(views: Views, book: Book, limit: int) -> list[Change]:
+    """To the rules and the pause, latest first."""
+    found = await recent.events(views, [kind.type_name() for kind in _CHANGES], 2 * limit)
+    ids, seen, listed = {event.id for event in found}, set[str | None](), []
+    for event in reversed(found):
+        # A trial that starts as its rule is added or approved is the same change.
+        if isinstance(event, events.TrialStarted) and event.cause in ids:
+            continue
+        rule = event.rule if isinstance(event, RuleChanged) else None
+        rule_id, text = (rule.id, rule.rule) if rule else (None, None)
+        back = None if rule_id in seen else undo(event, book)
+        seen.add(rule_id)
+        listed.append(
+            Change(event.time, event.type_name(), wording.sentence(event), rule_id, text, back)
+        )
+    return listed[:limit]
+
+
+def undo(event: Event, book: Book) -> str | None:
+    if not isinstance(event, RuleChanged):
+        return "mendloop resume" if book.pause else None
+    rule = book.by_id.get(event.rule.id, event.rule)
+    if rule.live:
+        return f"mendloop rules retire {rule.id}"
+    if rule.verdict == "harmful":
+        return None
+    return f"mendloop rules retrial {rule.id}{' --force' * (rule.verdict != 'inconclusive')}"

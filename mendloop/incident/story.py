@@ -1,0 +1,237 @@
+"""The story of a session, a notice or a rule, told by following the events' causes."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from mendloop.domain import events as e
+from mendloop.domain.findings import PASS_MARK, TRAJECTORY, Condition
+from mendloop.domain.rules import Rule
+from mendloop.domain.text import counted
+from mendloop.incident import status, wording
+from mendloop.incident.feed import Entry
+from mendloop.incident.wording import Tone
+from mendloop.projections import history, mailbox, stories, trials
+from mendloop.projections.access import Views
+from mendloop.projections.rules import Book
+from mendloop.store import journal
+from mendloop.store.clock import now
+from mendloop.store.errors import StoreError
+from mendloop.toolset import standing
+from mendloop.toolset.operation import RefusedError
+
+_NOTICES_FOLLOWED = 5
+_SCORES_QUOTED = 8
+# What has left the views is looked for in the journal, so near its time and among so many events.
+_BEFORE, _AFTER = timedelta(seconds=30), timedelta(days=1)
+_SEARCHED = 100_000
+_STAGES: tuple[tuple[type[e.Event], str], ...] = (
+    (e.TurnScored, "turn"),
+    (e.OutcomeScored, "outcome"),
+    (e.SessionClosed, "end"),
+    (e.RulesRead, "read"),
+    (e.RepairRequested, "repair"),
+    (e.RepairFinished, "repair"),
+    (e.TrialStarted, "trial"),
+    (e.VerdictReached, "verdict"),
+    (e.RuleChanged, "rule"),
+)
+
+
+class Beat(Struct, frozen=True):
+    time: datetime
+    stage: str
+    text: str
+    tone: Tone = "plain"
+    # None for a remark that is no event.
+    event_id: str | None = None
+    cause: str | None = None
+    session: str | None = None
+
+
+class Story(Struct, frozen=True):
+    kind: Literal["session", "notice", "rule"]
+    id: str
+    headline: str
+    beats: list[Beat]
+    # Where things stand now, and the commands that would take the rules away or bring them back.
+    standing: list[str]
+    undo: list[str]
+
+
+def why_it_fired(alarm: e.Alarm, result: e.Result, earlier: Sequence[e.Result]) -> str:
+    finding = alarm.finding
+    where = f" at step {finding.step}" if finding.step else ""
+    own = result.findings if isinstance(result, e.TurnScored) else ()
+    was_soft = any(f.signature == finding.signature for f in own) and not any(
+        f.hard and f.signature == finding.signature for f in own
+    )
+    if finding.condition in TRAJECTORY:
+        turns = history.turns([r for r in earlier if r.position < result.position] + [result])
+        series = [turn.scores[finding.metric] for turn in turns if finding.metric in turn.scores]
+        why = f"Its scores ran {', '.join(f'{s:.2f}' for s in series[-_SCORES_QUOTED:])}."
+    elif isinstance(result, e.OutcomeScored):
+        why = f"An outcome under {PASS_MARK:g} fires at once."
+    elif finding.hard and was_soft:
+        by = "The judge's second look" if result.review else "A failed outcome"
+        why = f"{by} bore it out."
+    elif finding.hard:
+        why = "That is hard evidence, which fires at once."
+    else:
+        why = "That is soft evidence, which fires because it keeps recurring."
+    filed = f" It is filed under {alarm.notice_id}." if alarm.notice_id else ""
+    return f"{finding.signature} fired as {alarm.severity}{where}. {finding.summary} {why}{filed}"
+
+
+class Teller:
+    """Tells one story."""
+
+    def __init__(self, views: Views, book: Book) -> None:
+        self._views = views
+        self._book = book
+        self._beats: dict[object, Beat] = {}
+        self._rules: dict[str, Rule] = {}
+        self._standing: list[str] = []
+
+    async def tell(self, name: str, since: datetime | None = None) -> Story:
+        """`name` may also be a trace's id or a signature. `since` finds an expired session."""
+        if rule := self._book.by_id.get(name):
+            return await self.of_rule(rule)
+        if await stories.raised_at(self._views, name):
+            return await self.of_notice(name)
+        if story := await self.of_session(name, since):
+            return story
+        if notice := (await mailbox.by_signature(self._views, [name])).get(name):
+            return await self.of_notice(notice.id)
+        turn = await history.of_trace(self._views, name)
+        if turn and (story := await self.of_session(turn.session)):
+            return story
+        hint = "" if since else " (for a session that has expired, pass --since)"
+        raise RefusedError(f"there is no session, notice or rule {name[:200]!r}{hint}")
+
+    async def of_rule(self, rule: Rule) -> Story:
+        self._rules[rule.id] = rule
+        if rule.notice_id:
+            await self._follow_notice(rule.notice_id, origin=True)
+        return await self._finish("rule", rule.id, f"{rule.status}: {rule.rule}")
+
+    async def of_notice(self, notice_id: str) -> Story:
+        raised = await self._follow_notice(notice_id, origin=True)
+        headline = raised.finding.summary if raised else "It has expired."
+        return await self._finish("notice", notice_id, headline)
+
+    async def of_session(self, session: str, since: datetime | None = None) -> Story | None:
+        if since:
+            found = await self._search(session, since)
+            told = [x for x in found if x.session == session and isinstance(x, e.SessionEvent)]
+            events: list[e.Event] = [*told]
+        else:
+            kept = await history.of_session(self._views, session)
+            events = [*kept, *await stories.reads(self._views, session)]
+        if not events:
+            return None
+        results = [event for event in events if isinstance(event, e.Result)]
+        for event in events:
+            self._add(event, results)
+        alarms = history.alarms(results)
+        notice_ids = list(dict.fromkeys(alarm.notice_id for alarm in alarms if alarm.notice_id))
+        for notice_id in notice_ids[-_NOTICES_FOLLOWED:]:
+            await self._follow_notice(notice_id, origin=False)
+        for entrant in (await trials.entrants(self._views, [session]))[session].values():
+            self._standing.append(f"This session is in {wording.placing(entrant)}.")
+        for read in (event for event in events if isinstance(event, e.RulesRead)):
+            for rule in filter(None, map(self._book.by_id.get, read.rule_ids)):
+                if (said := f"It read {rule.id} (now {rule.status}): {rule.rule}") not in (
+                    self._standing
+                ):
+                    self._standing.append(said)
+        turns = counted(len(history.turns(results)), "turn")
+        fired = f"fired {counted(len(alarms), 'time')}" if alarms else "never fired"
+        return await self._finish("session", session, f"{turns}; the gate {fired}.")
+
+    def _add(self, event: e.Event, results: Sequence[e.Result] = ()) -> None:
+        stage = next((name for kind, name in _STAGES if isinstance(event, kind)), None)
+        stage = stage or event.type_name().partition("_")[0]
+        text, tone = wording.sentence(event), wording.tone(event)
+        self._beats[event.id] = Beat(
+            event.time, stage, text, tone, event.id, event.cause, event.session
+        )
+        if isinstance(event, e.Result):
+            for alarm in event.alarms:
+                why = why_it_fired(alarm, event, results)
+                self._beats[event.id, alarm.finding.signature] = Beat(
+                    event.time, "gate", why, tone, None, event.id, event.session
+                )
+
+    async def _follow_notice(self, notice_id: str, *, origin: bool) -> e.NoticeRaised | None:
+        events = await stories.of_notice(self._views, notice_id)
+        if not events and (time := await stories.raised_at(self._views, notice_id)):
+            found = await self._search_near(notice_id, time, _AFTER)
+            events = [event for event in found if stories.notice_told(event) == notice_id]
+        raised = next((event for event in events if isinstance(event, e.NoticeRaised)), None)
+        if raised and origin:
+            await self._follow_cause(raised)
+        for event in events:
+            self._add(event)
+            if isinstance(event, e.RepairFinished | e.NoticeResolved) and event.rule_id:
+                self._rules[event.rule_id] = self._book.by_id[event.rule_id]
+        self._rules |= {r.id: r for r in self._book.by_id.values() if r.notice_id == notice_id}
+        if notice := await mailbox.notice(self._views, notice_id):
+            self._standing.append(
+                f"{notice_id} is {'resolved' if notice.resolved else 'pending'}. It was seen "
+                f"{counted(notice.count, 'time')} in {counted(notice.session_count, 'session')}, "
+                f"last {wording.ago(notice.last_seen, now())}."
+            )
+        return raised
+
+    async def _follow_cause(self, raised: e.NoticeRaised) -> None:
+        if raised.finding.condition in (Condition.STORM, Condition.REPAIR_FAILING):
+            return
+        results = await history.of_session(self._views, raised.session or "")
+        if raised.cause and not any(result.id == raised.cause for result in results):
+            found = await self._search_near(raised.cause, raised.time, _BEFORE)
+            results = [event for event in found if isinstance(event, e.Result)]
+        for cause in (result for result in results if result.id == raised.cause):
+            # An outcome or an end says little without the turn before it.
+            turns = history.turns([r for r in results if r.position <= cause.position])
+            for event in (*turns[-1:], cause):
+                self._add(event, results)
+
+    async def _search_near(self, text: str, time: datetime, after: timedelta) -> list[e.Event]:
+        try:
+            return await self._search(text, time - _BEFORE, time + after)
+        except StoreError as error:
+            self._standing.append(f"Part of the story cannot be read: {error}.")
+            return []
+
+    async def _search(
+        self, text: str, start: datetime, end: datetime | None = None
+    ) -> list[e.Event]:
+        """The events that mention a text. With no end, it reads all that follows the start."""
+        needle, found, searched = msgspec.json.encode(text), list[e.Event](), 0
+        until = journal.entry_at(end) if end else "+"
+        async for page in journal.pages(self._views.store, journal.entry_at(start), until):
+            entries = (Entry.of(*pair) for pair in page if needle in pair[1])
+            found += [entry.event for entry in entries if entry.event]
+            if (searched := searched + len(page)) >= _SEARCHED and end:
+                break
+        return found
+
+    async def _finish(
+        self, kind: Literal["session", "notice", "rule"], name: str, headline: str
+    ) -> Story:
+        rules, undo = list(self._rules.values()), []
+        lifecycles = await standing.lifecycles(self._views, self._views.store.config, rules)
+        for rule, lifecycle in zip(rules, lifecycles, strict=True):
+            events = await stories.of_rule(self._views, rule.id)
+            for event in events:
+                self._add(event)
+            self._standing.append(f"{rule.id} is {rule.status}. {lifecycle['verdict']}")
+            undo += filter(None, [status.undo(event, self._book) for event in events[-1:]])
+        if pause := self._book.pause:
+            self._standing.append(f"Rules were paused {wording.ago(pause.time, now())}.")
+        beats = sorted(self._beats.values(), key=lambda beat: beat.time)
+        return Story(kind, name, headline, beats, self._standing, undo)

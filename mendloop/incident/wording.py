@@ -1,0 +1,229 @@
+"""Any event in one sentence. It may quote a stranger, so whoever shows it must make it inert."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Literal
+
+from mendloop.domain import events as e
+from mendloop.domain import verdicts
+from mendloop.domain.findings import PASS_MARK, SEVERITY_RANK, Severity
+from mendloop.domain.tally import Entrant
+from mendloop.domain.text import counted, shorten
+
+Tone = Literal["plain", "quiet", "good", "warn", "bad", "change"]
+
+_UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"))
+_RULE_VERBS = {
+    e.RuleAdded: "added",
+    e.RuleApproved: "approved",
+    e.RulePromoted: "promoted",
+    e.RuleRetired: "retired",
+    e.TrialStarted: "put on trial",
+}
+
+
+def span(seconds: float) -> str:
+    size, unit = next(((size, unit) for size, unit in _UNITS if seconds >= 2 * size), (1, "s"))
+    return f"{max(seconds, 0) / size:.0f} {unit}"
+
+
+def ago(time: datetime, now: datetime) -> str:
+    return f"{span((now - time).total_seconds())} ago"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "-"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def scores(scored: Mapping[str, float]) -> str:
+    return ", ".join(f"{metric} {score:.2g}" for metric, score in scored.items())
+
+
+def severity_of(event: e.Event) -> Severity | None:
+    match event:
+        case e.Result():
+            fired = (alarm.severity for alarm in event.alarms)
+            return max(fired, key=SEVERITY_RANK.__getitem__, default=None)
+        case e.NoticeRaised():
+            return event.severity
+        case e.NoticeRecurred():
+            return event.escalated_to
+        case e.TrialHeld():
+            return "needs_human"
+    return None
+
+
+def tone(event: e.Event) -> Tone:
+    if severity := severity_of(event):
+        return "warn" if severity == "trend" else "bad"
+    match event:
+        case e.RulePromoted() | e.NoticeResolved():
+            return "good"
+        case e.RuleChanged() | e.Intervention():
+            return "change"
+        case e.JobDeadLettered() | e.BudgetSpent() | e.EntrySkipped():
+            return "bad"
+        case e.RepairFinished():
+            return "warn" if event.status in ("failed", "timed_out", "paused") else "plain"
+        case e.TurnScored():
+            return "warn" if event.findings or event.unscored else "plain"
+        case e.ModelCalled(failure=str()) | e.MishapsCounted():
+            return "warn"
+    return "quiet"
+
+
+def sentence(event: e.Event) -> str:
+    for part in (_of_a_session, _of_a_notice, _of_a_rule, _of_the_fleet):
+        if said := part(event):
+            return said
+    return event.type_name().replace("_", " ")
+
+
+def _joined(*parts: str | None) -> str:
+    return "; ".join(filter(None, parts))
+
+
+def _because(reason: str | None) -> str:
+    return f": {shorten(reason, 400)}" if reason else ""
+
+
+def _pairs(named: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in named.items())
+
+
+def _fired(alarms: Iterable[e.Alarm]) -> str:
+    fired = ", ".join(f"{alarm.finding.signature} ({alarm.severity})" for alarm in alarms)
+    return fired and f"fired {fired}"
+
+
+def _of_a_session(event: e.Event) -> str | None:
+    match event:
+        case e.TurnEnded():
+            return _joined("turn ended", scores(event.scores), _pairs(event.labels))
+        case e.TurnScored():
+            fired = {alarm.finding.signature for alarm in event.alarms}
+            found = ", ".join(sorted({f.signature for f in event.findings} - fired))
+            return _joined(
+                f"{'replayed ' * event.replay}turn {event.turn or ''}".strip(),
+                _fired(event.alarms),
+                found and f"found {found}",
+                scores(event.all_scores),
+                *(f"{what} unscored: {why}" for what, why in event.all_unscored.items()),
+                _pairs(event.labels),
+            )
+        case e.RulesRead():
+            withheld = [x.trial for x in event.exposures if x.arm == "control"]
+            return _joined(
+                f"read {', '.join(event.rule_ids) or 'no rule'}",
+                f"a control for {', '.join(withheld)}" if withheld else None,
+            )
+        case e.OutcomeReported():
+            return f"outcome {event.outcome:g}"
+        case e.OutcomeScored():
+            result = "failure" if event.outcome < PASS_MARK else "success"
+            return _joined(f"outcome {event.outcome:g}, a {result}", _fired(event.alarms))
+        case e.SessionEnded():
+            return "went idle" if event.idle else "ended"
+        case e.SessionClosed():
+            return _joined("closed when idle" if event.idle else "closed", _fired(event.alarms))
+        case e.EntrySkipped():
+            return f"an entry was skipped{_because(event.reason)}"
+        case e.MishapsCounted():
+            return f"an agent reports {_pairs(event.counts)}"
+    return None
+
+
+def _of_a_notice(event: e.Event) -> str | None:
+    match event:
+        case e.FindingHeld():
+            return f"{event.signature} seen {counted(len(event.sightings), 'time')}, no notice yet"
+        case e.NoticeRaised():
+            return f"{event.notice_id} raised as {event.severity}: {event.finding.summary}"
+        case e.NoticeRecurred():
+            graver = f", and is now {event.escalated_to}" if event.escalated_to else ""
+            return f"{event.notice_id} recurred{graver}"
+        case e.NoticeResolved():
+            how = " ".join(filter(None, (event.resolution.replace("_", " "), event.rule_id)))
+            return f"{event.notice_id} resolved by {event.actor} ({how}){_because(event.note)}"
+        case e.RepairRequested():
+            return f"repair of {event.notice_id} requested, attempt {event.attempt}"
+        case e.RepairFinished():
+            how = " ".join(filter(None, (event.status.replace("_", " "), event.rule_id)))
+            used = f" ({event.usage.tokens:,} tokens)" if event.usage.calls else ""
+            return f"repair of {event.notice_id} ended in {how}{used}{_because(event.reason)}"
+        case e.NoticeExpired():
+            return f"{event.notice_id} expired"
+    return None
+
+
+def placing(entrant: Entrant) -> str:
+    said = f"the {entrant.arm} arm of {entrant.trial}"
+    if entrant.fate is None:
+        return said
+    if (success := entrant.fate.success) is None:
+        return f"{said}, with no result"
+    return f"{said}, as a {'failure' if success < PASS_MARK else 'success'}"
+
+
+def _of_a_rule(event: e.Event) -> str | None:
+    match event:
+        case e.VerdictReached():
+            return f"{event.rule.id} judged {event.rule.verdict}{_because(event.reason)}"
+        case e.TrialHeld():
+            return f"{event.rule.id} needs an operator{_because(event.reason)}"
+        case e.RuleChanged():
+            did = f"{event.rule.id} {_RULE_VERBS[type(event)]} by {event.actor}"
+            if isinstance(event, e.RuleAdded):
+                return did + _because(event.rule.rule)
+            # The verdict just before it has said why.
+            verdict = event.rule.trial and event.rule.trial.verdict
+            return did + _because(
+                None if verdict and verdict.sentence == event.reason else event.reason
+            )
+        case e.TrialsEntered():
+            return f"entered {' and '.join(map(placing, event.entrants))}"
+        case e.FatesRecorded():
+            return f"counts in {' and '.join(map(placing, event.entrants))}"
+        case e.PairsCounted():
+            return f"{event.trial}: {verdicts.figures(event.tally)}"
+        case e.Replay():
+            state = "finished" if isinstance(event, e.ReplayFinished) else "requested"
+            return f"{event.trial}: replay {event.number} {state}, of {event.kind} {event.case_id}"
+    return None
+
+
+def _of_the_fleet(event: e.Event) -> str | None:
+    match event:
+        case e.RulesPaused():
+            return f"rules paused by {event.actor}{_because(event.reason)}"
+        case e.RulesResumed():
+            after = span((event.time - event.paused_at).total_seconds())
+            return f"rules resumed by {event.actor} after {after}{_because(event.reason)}"
+        case e.FindingMuted():
+            until = f" until {event.until:%Y-%m-%d %H:%M} UTC" if event.until else ""
+            return f"{event.signature} muted by {event.actor}{until}{_because(event.reason)}"
+        case e.FindingUnmuted():
+            return f"{event.signature} unmuted by {event.actor}{_because(event.reason)}"
+        case e.ModelCalled():
+            used = f"{event.usage.tokens:,} tokens in {event.duration_ms:,} ms"
+            return _joined(f"{event.model} for {event.purpose}", used, event.failure)
+        case e.BudgetSpent():
+            return f"the daily budget of {event.budget:,} tokens is spent"
+        case e.CaseCaptured():
+            return f"{event.case.id} captured as a {event.case.kind}"
+        case e.CaseDropped():
+            return f"{event.case_id} dropped"
+        case e.ReplayInputAttached():
+            return f"{event.case.id} can now be replayed"
+        case e.SessionsExpired():
+            return f"{counted(len(event.sessions), 'session')} expired"
+        case e.SessionForgotten():
+            return f"content erased by {event.actor}{_because(event.reason)}"
+        case e.JobRetried():
+            did = "dropped" if event.dropped else "retried"
+            return f"dead letter {event.letter} {did} by {event.actor}{_because(event.reason)}"
+        case e.JobDeadLettered():
+            return f"{event.stream} entry {event.entry} was dead-lettered{_because(event.reason)}"
+    return None

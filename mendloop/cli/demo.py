@@ -49,6 +49,7 @@ def command(console: bool, port: int, as_json: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="mendloop-demo-") as scratch:
         if console:
             # So that the scratch workspace is removed on SIGTERM too.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
             with until_stopped():
                 asyncio.run(_Demo(quiet=False, port=port).run(Path(scratch)))

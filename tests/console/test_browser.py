@@ -1,0 +1,78 @@
+import shutil
+import signal
+
+import httpx
+import pytest
+
+from tests import rig
+from tests.talk import call, turn
+
+pytestmark = pytest.mark.extended
+
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+TOKEN = "correct-horse-battery"
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (binary := shutil.which("chromium") or shutil.which("chromium-browser")):
+        rig.unavailable("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=binary, args=FLAGS)
+        yield launched.new_context()
+        launched.close()
+
+
+def address_from(process):
+    return next(word for line in process.stdout for word in line.split() if "http://" in word)
+
+
+def test_from_a_notice_to_its_rule_which_is_retired_live(on_redis, open_harness, spawn, browser):
+    harness, script = open_harness(**on_redis, run_workers=True), "<script>window.ran=1</script>"
+    harness.on_turn_end(turn("s", *(call("charge_card", {"amount": 5}, script) for _ in "12")))
+    rule = harness.settle_sync("s").repair.rule_id
+    console = spawn(["-m", "mendloop", "console", "--port", "0"], {**on_redis, "console_token": TOKEN})
+    address, errors = address_from(console), []
+
+    journal = browser.new_page()
+    journal.goto(f"{address}/journal")
+    journal.get_by_label("token").fill(TOKEN)
+    journal.get_by_role("button", name="Sign in").click()
+    journal.get_by_text("rule_added").last.wait_for()
+    journal.evaluate("window.sameLoad = true")
+
+    page = browser.new_page()
+    for watched in (page, journal):
+        watched.on("pageerror", lambda error: errors.append(error))
+        watched.on("console", lambda said: said.type == "error" and errors.append(said.text))
+    page.goto(address)
+    page.get_by_role("link", name="Mailbox").click()
+    page.get_by_role("link", name="made again").click()
+    assert script in page.locator(".offending").inner_text()
+    assert page.evaluate("window.ran") is None
+    page.locator(".rule-card").click()
+    page.locator("summary", has_text="Retire").click()
+    page.get_by_label("Reason").fill("it is a drill")
+    page.get_by_role("button", name="Confirm").click()
+    page.get_by_text("Retired: it is a drill").wait_for()
+
+    journal.bring_to_front()
+    assert rule in journal.locator("tr", has_text="it is a drill").inner_text()
+    assert (journal.evaluate("window.sameLoad"), errors) == (True, [])
+    console.terminate()
+    assert console.wait(30) == 0
+    journal.locator("#offline").wait_for()
+
+
+@pytest.mark.parametrize("path", [{}, {"PATH": ""}], ids=["server", "fallback"])
+def test_the_demo_shows_itself_until_it_is_stopped(spawn, monkeypatch, tmp_path, path):
+    for name, value in {**path, "TMPDIR": str(tmp_path)}.items():
+        monkeypatch.setenv(name, value)
+    demo = spawn(["-m", "mendloop", "demo", "--console"], {})
+    with httpx.Client(base_url=address_from(demo), trust_env=False, timeout=30) as console:
+        rig.wait_until(lambda: "charge_card" in console.get("/rules").text)
+    demo.send_signal(signal.SIGTERM)
+    assert demo.wait(60) == 0
+    assert list(tmp_path.glob("mendloop-demo-*")) == []

@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+from mendloop.store import presence
+from mendloop.testing import Answer
+from tests import rig
+from tests.operating import refusal, run
+from tests.rig import events, eventually, on_store, settled
+from tests.talk import messages, turn
+from tests.trying import add
+
+
+async def troubles(settings, *options):
+    result = await run(settings, "doctor", "--json", *options)
+    checks = [check for check in json.loads(result.stdout)["checks"] if check["state"] != "ok"]
+    assert result.exit_code == any(check["state"] == "fault" for check in checks)
+    assert all(check["fix"] for check in checks)
+    return {check["name"]: f"{check['state']}: {check['found']}" for check in checks}
+
+
+async def test_a_sound_fleet_has_nothing_to_fix(own_server, open_harness):
+    settings = {"redis_url": own_server.start().url}
+    await settled(open_harness(**settings, run_workers=True), turn("s"))
+    assert await troubles(settings) == {}
+    assert "0 faults, 0 warnings." in (await run(settings, "doctor")).stdout
+
+
+async def test_no_redis_or_no_workspace_gets_its_fix(tmp_path):
+    away = {"redis_url": f"redis://127.0.0.1:{rig.free_port()}"}
+    assert "start it, or correct HARNESS_REDIS_URL" in await refusal(away, "doctor")
+    assert "no workspace" in await refusal({}, "doctor")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("forbidden", "expected"),
+    [
+        ((), {"eviction": "fault", "persistence": "fault"}),
+        (("CONFIG",), {"eviction": "fault", "persistence": "warning"}),
+        (("CONFIG", "INFO"), {"persistence": "warning"}),
+    ],
+)
+async def test_a_forgetful_redis_is_found_with_what_it_allows(tmp_path, forbidden, expected):
+    rig.need_server_binary()
+    options = [word for command in forbidden for word in ("--rename-command", command, "")]
+    server = rig.RedisServer(tmp_path, "--maxmemory-policy", "allkeys-lru", *options).start()
+    try:
+        found = await troubles({"redis_url": server.url})
+    finally:
+        server.kill()
+    states = {name: said.partition(":")[0] for name, said in found.items()}
+    assert states == {**expected, "workers": "fault", "turns": "fault"}
+
+
+async def test_it_finds_what_keeps_a_working_fleet_from_healing(fleet, on_redis, open_harness):
+    open_harness(**on_redis, run_workers=True, gate_drop=0.3)
+    await add(fleet)
+    fleet.on_turn_end({"messages": messages()})
+    for session in "abcde":
+        fleet.on_turn_end(turn(session, scores={"tone": 0.9}))
+        await fleet.end_session(session)
+        await fleet.settle(session)
+
+    async def ready():
+        live, _ = await on_store(fleet, presence.roll)
+        return len(live) == 2 and await events(fleet, "mishaps_counted")
+
+    await eventually(ready)
+    found = await troubles(on_redis)
+    assert all(part in found["settings"] for part in ("gate_drop", "0.3 on", "0.15 on"))
+    assert "1 event had no session" in found["sessions"]
+    assert "5 of the last 5 sessions" in found["session_length"]
+    assert "None of 5 recent sessions asked" in found["readership"]
+
+
+@pytest.mark.extended
+async def test_a_model_is_called_once(on_redis, model):
+    settings = {**on_redis, "judge_model": "openai/m", "judge_base_url": model.url}
+    model.queue("OK", Answer("no", status=401))
+    assert "judge_model" not in await troubles(settings)
+    assert "rejects the key" in (await troubles(settings))["judge_model"]
+    assert "judge_model" not in await troubles(settings, "--no-models")
+    assert len(model.prompts) == 2

@@ -1,0 +1,51 @@
+from mendloop.incident import rates
+from tests.operating import report, run
+from tests.rig import settled
+from tests.talk import double_charge, turn
+from tests.trying import add, seen_by
+
+
+async def test_it_says_what_fails_where_and_how_to_undo_a_change(fleet, on_redis, open_harness):
+    good, bad = (open_harness(**on_redis, replica=name) for name in ("pod-1", "pod-2"))
+    await settled(good, turn("a"), turn("a"), {"session_id": "a", "messages": []})
+    result = await settled(bad, double_charge("b"))
+    await bad.end_session("b", outcome=0)
+    await bad.settle("b")
+
+    found = await report(on_redis, "status", "--by", "replica")
+    assert (found["turns"], found["turns_per_minute"], found["unscored_turns"]) == (4, 4, 1)
+    assert found["recent"]["failure_rate"] == 0.3333
+    assert found["stages"]["gate"]["workers"] == len(found["workers"]) == 1
+    assert found["failing"][0]["notice_id"] == result.notices[0].id
+    assert found["changes"][-1]["undo"] == f"mendloop rules retire {result.repair.rule_id}"
+    split = [
+        (name, group["failure_rate"], group["outcome_failure_rate"])
+        for name, group in found["by"]["groups"].items()
+    ]
+    assert split == [("pod-2", 1, 1), ("pod-1", 0, None)]
+    assert "33% of 3 turns had a finding" in (await run(on_redis, "status")).stdout
+
+
+async def test_a_split_by_rule_sets_its_readers_against_the_rest(fleet, on_redis):
+    rule = await add(fleet)
+    await report(on_redis, "rules", "promote", rule)
+    await seen_by(fleet, "reader")
+    await settled(fleet, double_charge("reader"))
+    await settled(fleet, turn("other"))
+    groups = (await report(on_redis, "status", "--by", "rule"))["by"]["groups"]
+    assert {name: group["failure_rate"] for name, group in groups.items()} == {rule: 1, "(none)": 0}
+
+
+async def test_lag_shows_where_no_worker_runs(on_redis, open_harness):
+    agent = open_harness(**on_redis)
+    agent.on_turn_end(turn("s"))
+    await agent.flush()
+    stage = (await report(on_redis, "status"))["stages"]["evaluator"]
+    assert (stage["workers"], stage["lag"]) == (0, 1)
+
+
+async def test_a_busy_journal_is_sampled_and_says_so(fleet, on_redis, monkeypatch):
+    monkeypatch.setattr(rates, "SAMPLE_EVENTS", 3)
+    await settled(fleet, *(turn("s") for _ in range(8)))
+    found = await report(on_redis, "status")
+    assert (found["sampled"], found["recent"]["turns"], found["turns_per_minute"]) == (True, 3, 8)

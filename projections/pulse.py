@@ -11,7 +11,7 @@ from mendloop.projections.access import Views, ViewWriter
 Mark = Literal["clean", "failed", "unscored", "won", "lost"]
 
 # A fold cannot see which days are left, so each expiry of sessions sweeps a week of them.
-_SWEPT_DAYS = range(31, 38)
+_SWEPT_DAYS = range(8, 15)
 
 
 def _key(time: datetime) -> str:

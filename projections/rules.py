@@ -3,15 +3,24 @@
 import asyncio
 import math
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from mendloop.domain import codec
-from mendloop.domain.events import Event, RuleChanged, RulesRead, TrialStarted
+from mendloop.domain.events import (
+    Event,
+    RuleChanged,
+    RulesPaused,
+    RulesRead,
+    RulesResumed,
+    TrialStarted,
+)
 from mendloop.domain.likeness import nearly_same
+from mendloop.domain.pauses import Pauses
 from mendloop.domain.rules import Rule, fingerprint
 from mendloop.domain.search import Index
 from mendloop.projections.access import Guarded, Views, ViewWriter
@@ -20,6 +29,8 @@ from mendloop.store.errors import ConflictError, is_outage
 _RULES = "rules:all"
 _EXEMPT = "rules:exempt"
 _READS = "rules:reads"
+# By its start, each pause as the event that ended it, or as itself while it is in force.
+_PAUSES = "rules:pauses"
 _STATE = "rules:state"
 _VERSION = "version"
 _REFRESH_S = 10.0
@@ -36,9 +47,16 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
             view.set(_EXEMPT, event.rule.id, " ".join(event.exempt))
         elif event.rule.status != "candidate":
             view.set(_EXEMPT, event.rule.id, None)
+    elif isinstance(event, RulesPaused | RulesResumed):
+        view.set(_PAUSES, _span(event)[0].isoformat(), body)
+        view.set(_STATE, _VERSION, event.id)
     elif isinstance(event, RulesRead):
         for rule_id in event.rule_ids:
             view.increment(_READS, rule_id)
+
+
+def _span(event: Event) -> tuple[datetime, datetime | None]:
+    return (event.paused_at, event.time) if isinstance(event, RulesResumed) else (event.time, None)
 
 
 class Book:
@@ -49,7 +67,11 @@ class Book:
         rules: Iterable[Rule] = (),
         exempt: Mapping[str, frozenset[str]] | None = None,
         version: bytes | None = None,
+        pauses: Sequence[Event] = (),
     ) -> None:
+        # The one in force.
+        self.pause = next((event for event in pauses if isinstance(event, RulesPaused)), None)
+        self.pauses = Pauses(sorted(map(_span, pauses), key=lambda span: span[0]))
         self.version = version
         self.by_id = {rule.id: rule for rule in sorted(rules, key=lambda r: (r.created_at, r.id))}
         self.live = [rule for rule in self.by_id.values() if rule.live]
@@ -141,11 +163,11 @@ class Shelf:
         return book
 
     async def _fetch(self) -> Book:
-        version, bodies, exempt = await self._views.read(
-            ("HGET", _STATE, _VERSION), ("HVALS", _RULES), ("HGETALL", _EXEMPT)
+        version, bodies, exempt, pauses = await self._views.read(
+            ("HGET", _STATE, _VERSION), ("HVALS", _RULES), ("HGETALL", _EXEMPT), ("HVALS", _PAUSES)
         )
         sets = {rule.decode(): frozenset(held.decode().split()) for rule, held in exempt.items()}
-        self.book = Book(map(_rule.decode, bodies), sets, version)
+        self.book = Book(map(_rule.decode, bodies), sets, version, [*map(codec.decode, pauses)])
         self._ever_read = True
         return self.book
 

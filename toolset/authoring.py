@@ -72,6 +72,8 @@ class Editor:
     reason: str | None = None
     session: str | None = None
     cause: str | None = None
+    # Only an operator may retire a rule during a pause.
+    by_operator: bool = False
 
     async def add(self, draft: Draft) -> Rule:
         """The draft must have been screened."""
@@ -152,6 +154,11 @@ class Editor:
         return started.rule
 
     def _journal(self, kind: type[_Change], rule: Rule, **more: Any) -> RuleChanged:
+        if (pause := self.book.pause) and not (kind is RuleRetired and self.by_operator):
+            raise RefusedError(
+                f"the rules are paused, since {pause.time:%Y-%m-%d %H:%M} UTC: until `mendloop "
+                "resume`, the only change is an operator's retiring a rule"
+            )
         event = kind(
             **clock.stamp(),
             session=self.session,

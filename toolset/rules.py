@@ -115,7 +115,15 @@ async def _editor(context: Context, step: Step, reason: str | None) -> authoring
     if context.rehearsal:
         raise RefusedError("a replay may not change the rules")
     book = await context.shelf.for_step(step)
-    return authoring.Editor(step, book, context.config, context.actor, reason, context.session)
+    return authoring.Editor(
+        step,
+        book,
+        context.config,
+        context.actor,
+        reason,
+        context.session,
+        by_operator=context.is_operator,
+    )
 
 
 def _as_seen(sight: Sight, rule: Rule) -> Reply:

@@ -1,4 +1,4 @@
-"""Which rules a reader may see: approval, the holdout, its trial arms, or a replay's arm."""
+"""Which rules a reader may see: approval, a pause, the holdout, and its trial or replay arms."""
 
 import json
 import re
@@ -130,6 +130,9 @@ class Sight:
 
     def _is_offered(self, rule: Rule) -> bool:
         """Whoever writes rules needs to know which did harm. A task agent might follow one."""
+        # A replay that is under way keeps its arms, or its pair would count as a tie.
+        if self.book.pause and rule.status == "candidate" and not self.rehearsal:
+            return False
         did_harm = rule.verdict == "harmful" and not rule.live
         return is_released(rule, self.config) and not (self.for_task and did_harm)
 

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 from mendloop.domain import fates
 from mendloop.domain.arms import is_holdout
 from mendloop.domain.events import FatesRecorded, Result, RulesRead, TrialsEntered
-from mendloop.domain.rules import Rule
 from mendloop.domain.tally import Entrant, Fate
-from mendloop.projections import trials
+from mendloop.projections import history, trials
 from mendloop.projections.rules import Book, Shelf
 from mendloop.projections.step import Step
 from mendloop.store.clock import stamp
@@ -33,7 +32,9 @@ class Enrolment:
         await self.load([read.session])
         known, book = self._entrants[read.session], await self._shelf.for_step(self._step)
         fresh = {
-            exposure.trial: Entrant(exposure.trial, exposure.arm, read.position)
+            exposure.trial: Entrant(
+                exposure.trial, exposure.arm, read.position, pauses=book.pauses.over_by(read.time)
+            )
             for exposure in read.exposures
             if exposure.trial not in known and _is_open(exposure.trial, book)
         }
@@ -47,8 +48,11 @@ class Enrolment:
     async def conclude(self, results: Sequence[Result]) -> None:
         """After a session's end or outcome. Whatever comes later may change its fates again."""
 
-        def fate_of(entrant: Entrant, rule: Rule | None) -> Fate:
+        def fate_of(entrant: Entrant, book: Book) -> Fate:
             since = [result for result in results if result.position > entrant.position]
+            rule, turns = book.on_trial.get(entrant.trial), history.turns(since)
+            if rule and turns and book.pauses.interrupted(entrant.pauses, turns[-1].time):
+                return Fate()
             return fates.fate(since, rule.signature if rule else None)
 
         await self._record(results[-1], fate_of)
@@ -57,7 +61,7 @@ class Enrolment:
         """The session has turned out to be a replay. It has no result, and holds up no pair."""
         await self._record(last, lambda *_: Fate())
 
-    async def _record(self, last: Result, fate_of: Callable[[Entrant, Rule | None], Fate]) -> None:
+    async def _record(self, last: Result, fate_of: Callable[[Entrant, Book], Fate]) -> None:
         await self.load([last.session])
         if not (known := self._entrants[last.session]):
             return
@@ -66,7 +70,7 @@ class Enrolment:
         for trial, entrant in known.items():
             if not _is_open(trial, book):
                 continue
-            fate = fate_of(entrant, book.on_trial.get(trial))
+            fate = fate_of(entrant, book)
             if fate != entrant.fate:
                 known[trial] = replace(entrant, fate=fate)
                 changed.append(known[trial])

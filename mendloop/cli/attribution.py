@@ -29,7 +29,9 @@ def login_name() -> str:
 def changing(function: Command) -> Command:
     for option in (
         click.option("--reason", callback=_note, help="Why, for the journal."),
-        click.option("--actor", "--by", default=login_name, callback=_note, help="Who. Default: you."),
+        click.option(
+            "--actor", "--by", default=login_name, callback=_note, help="Who. Default: you."
+        ),
         json_option,
     ):
         function = option(function)

@@ -24,7 +24,7 @@ def command(config: HarnessConfig, actor: str, reason: str | None, as_json: bool
     elif changed:
         click.echo(
             f"Paused {config.namespace}: candidates are hidden, and no rule changes until "
-            "`mendloop resume`.\nActive rules are still served. `mendloop rules retire` still works."
+            "`mendloop resume`.\nActive rules are still served, and `mendloop rules retire` works."
         )
     else:
         click.echo(printable(f"Paused already, by {pause.actor} at {pause.time:%m-%d %H:%M} UTC."))

@@ -38,7 +38,7 @@ def _edit(
 ) -> Any:
     async def decide(step: Step) -> Any:
         book = await parts.context.shelf.for_step(step)
-        return await edit(Editor(step, book, parts.config, actor, reason))
+        return await edit(Editor(step, book, parts.config, actor, reason, by_operator=True))
 
     return run_sync(transact(parts.views, decide))
 

@@ -15,10 +15,11 @@ from mendloop.cli.streaming import until_stopped
 from mendloop.cli.visiting import visit
 from mendloop.config import HarnessConfig
 from mendloop.incident import status
-from mendloop.incident.rates import BY_RULE, Sample
+from mendloop.incident.rates import BY_RULE, Sample, over_time
 from mendloop.logs import describe
 from mendloop.projections.access import Views
 from mendloop.projections.rules import Shelf
+from mendloop.store.clock import now
 from mendloop.toolset.operation import plain
 
 _REFRESH_S = 2
@@ -41,9 +42,11 @@ def command(
         book, sample = await shelf.current(), await Sample.since(views, times.moment(since))
         if label and sample.labels and label not in (known := [*sample.labels, BY_RULE]):
             raise Failure(f"no recent turn has the label {label[:80]!r}: try {', '.join(known)}")
-        found, split = await status.gather(views, book, sample), label and sample.split(label)
+        _, periods = await over_time(views, sample, now())
+        found = await status.gather(views, book, sample, periods)
+        split = sample.split(label) if label else {}
         if not as_json:
-            return status_report.render(found, label, split or {}, book)
+            return status_report.render(found, label, split, book)
         by = {"by": {"label": label, "groups": plain(split)}} if label else {}
         return json.dumps(plain(found) | by)
 

@@ -15,6 +15,7 @@ from mendloop.incident.wording import ago, percent, sentence, span
 from mendloop.projections.rules import Book
 
 _GROUPS = 20
+_QUOTED = 130
 
 
 def render(found: Status, label: str | None, split: Mapping[str, Rates], book: Book) -> Group:
@@ -60,6 +61,8 @@ def _failing(found: Status) -> Iterator[RenderableType]:
         *([f"{counted(rates.unscored_turns, 'turn')} got no score."] * bool(rates.unscored_turns)),
     ]
     yield plain(" ".join(said) or "There was no turn. Look further back with --since 1d.")
+    for rise in found.rises:
+        yield plain(f"{rise.sentence} ({ago(rise.since, found.time)}).", "bold red")
     for failing in found.failing:
         state = "muted" if failing.muted else failing.severity or "no notice"
         yield plain(
@@ -87,8 +90,9 @@ def _changes(found: Status) -> Iterator[RenderableType]:
     table.columns[0].no_wrap = True
     for change in found.changes:
         table.add_row(plain(ago(change.time, found.time), "dim"), plain(change.text))
-        if change.rule and change.type != "rule_added":
-            table.add_row("", plain(f'"{change.rule}"', "dim"))
+        if change.rule:
+            more = "..." * (len(change.rule) > _QUOTED)
+            table.add_row("", plain(f'"{change.rule[:_QUOTED]}{more}"', "dim"))
         if change.undo:
             table.add_row("", plain(f"undo: {change.undo}", "cyan"))
     yield table if found.changes else "None."

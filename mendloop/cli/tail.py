@@ -92,7 +92,9 @@ def command(
             after = opening[-1].id if opening else end
 
         async def print_all() -> None:
-            async for page in feed.follow(after, lambda text: click.echo(printable(text), err=True)):
+            async for page in feed.follow(
+                after, lambda text: click.echo(printable(text), err=True)
+            ):
                 show(filter(wanted.admits, page))
 
         printing = asyncio.create_task(print_all())

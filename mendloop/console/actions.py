@@ -22,7 +22,9 @@ def _who_and_why(site: Site, form: Form) -> tuple[str, str | None]:
     try:
         actor, reason = (_note.validate_python(form.get(name, "")) for name in ("by", "reason"))
     except ValidationError as error:
-        raise PageError(400, f"The name or reason is refused: {error.errors()[0]['msg']}.") from None
+        raise PageError(
+            400, f"The name or reason is refused: {error.errors()[0]['msg']}."
+        ) from None
     return f"{actor or site.operator} (console)", reason or None
 
 

@@ -18,7 +18,7 @@ Point = tuple[float, float]
 _COLOURS = 6
 _DOTTED = 70
 _MARK_GAP = 18
-_TIME_STEPS = (10, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 14_400, 86_400)
+_TIME_STEPS = (5, 10, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 14_400, 86_400)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +111,7 @@ def failure_rate(
     highest = max((rates.worst for rates in periods.values()), default=1) or 0.1
     ceiling = next(level for level in (0.04, 0.1, 0.2, 0.4, 0.6, 1) if level >= highest)
     chart = Chart("Failure rate over time", (start.timestamp(), end.timestamp()), (0, ceiling))
-    chart.label_y(2 if ceiling == 0.1 else 4, "{:.0%}".format)
+    chart.label_y({0.1: 2, 0.6: 3}.get(ceiling, 4), "{:.0%}".format)
     length = (end - start).total_seconds()
     every = next((size for size in _TIME_STEPS if length / size <= 8), _TIME_STEPS[-1])
     form = "%H:%M:%S" if every < 60 else "%H:%M" if every < 86_400 else "%b %d"
@@ -161,7 +161,7 @@ def trajectory(turns: Sequence[TurnScored], fired: Mapping[int, str], target: fl
     for number, metric in enumerate(sorted({name for t in turns for name in t.all_scores})):
         scored = ((at, turn.all_scores.get(metric)) for at, turn in enumerate(turns, 1))
         points = [(at, s, f"{metric} {s:.2f}") for at, s in scored if s is not None]
-        chart.line(metric, f"c{number % _COLOURS} m{number % 3}", points)
+        chart.line(metric, f"c{number % _COLOURS} m{number % 4}", points)
     chart.marks = [Mark(chart.x(at + 1), "!", why, "bad") for at, why in fired.items()]
     return chart
 
@@ -177,7 +177,7 @@ def trial(course: Sequence[tuple[datetime, Tally]]) -> tuple[Chart, Chart] | Non
     effect = Chart("Failures prevented per 100 sessions", span, (-1, 1), 540, 230, top=12)
     arms.label_y(4, "{:.0%}".format)
     effect.label_y(4, lambda value: f"{value * 100:+.0f}" if value else "0")
-    for name, style, arm in (("Without the rule", "c1", "control"), ("With it", "c0", "shown")):
+    for name, style, arm in (("Without it", "c1", "control"), ("With it", "c0", "shown")):
         rates = ((n, time, 1 - getattr(tally, arm).success.mean) for n, time, tally in points)
         arms.line(name, style, [(n, r, f"{t:%b %d %H:%M:%S}: {percent(r)}") for n, t, r in rates])
     bounds = [(effect.x(n), *betting.interval(tally.live)) for n, _, tally in points]
@@ -187,7 +187,9 @@ def trial(course: Sequence[tuple[datetime, Tally]]) -> tuple[Chart, Chart] | Non
     band = "M" + "L".join(f"{x} {effect.y(value)}" for x, value in edge) + "Z"
     effect.series.append(Series("90% interval", "band", band))
     means = ((n, time, betting.mean(tally.live) or 0) for n, time, tally in points)
-    effect.line("Estimate", "c0", [(n, m, f"{t:%b %d %H:%M:%S}: {m * 100:+.0f}") for n, t, m in means])
+    effect.line(
+        "Estimate", "c0", [(n, m, f"{t:%b %d %H:%M:%S}: {m * 100:+.0f}") for n, t, m in means]
+    )
     effect.levels.append((effect.y(0), "no effect"))
     for chart in (arms, effect):
         chart.count_x()

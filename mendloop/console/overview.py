@@ -1,6 +1,6 @@
 """The overview page: what is failing, since when, and which rule changed."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,7 +16,6 @@ from mendloop.store.clock import now
 
 _RANGES = {"2m": 120, "15m": 900, "1h": 3_600, "6h": 21_600, "24h": 86_400, "7d": 604_800}
 _USUAL_S = _RANGES["1h"]
-_PERIODS = 60
 _CHANGES_MARKED = 50
 _GROUPS = 8
 
@@ -37,14 +36,17 @@ async def page(site: Site, request: Request) -> Response:
     chosen = choice(request, "range", "", *_RANGES) or await _fitting_range(site, end)
     start = end - timedelta(seconds=_RANGES[chosen])
     book, sample = await site.shelf.current(), await Sample.since(views, start)
-    step, periods = await rates.over_time(views, sample, start, end, _PERIODS)
+    step, periods = await rates.over_time(views, sample, end)
     changes = await status.changes(views, book, _CHANGES_MARKED)
+    if periods and not request.query_params.get("range"):
+        # A young fleet would be squeezed into the chart's last inch.
+        start = max(start, datetime.fromtimestamp(min(periods), UTC))
     labels = list(dict.fromkeys([*sample.labels, BY_RULE]))
     label = request.query_params.get("by") or ("replica" if "replica" in labels else labels[0])
     return await site.page(
         request,
         "overview.html",
-        status=await status.gather(views, book, sample),
+        status=await status.gather(views, book, sample, periods),
         chart=charts.failure_rate(periods, step, start, end, changes) if periods else None,
         ranges=_RANGES,
         chosen=chosen,

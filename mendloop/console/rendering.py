@@ -106,7 +106,9 @@ def _prose(text: str, links: bool = True) -> Markup:
     coded = _CODE.sub(r"<code>\1</code>", str(escape(printable(text))))
     if not links:
         return Markup(coded)
-    return Markup(_ID.sub(lambda m: f'<a class="id" href="/{_FOLDERS[m[1]]}/{m[0]}">{m[0]}</a>', coded))
+    return Markup(
+        _ID.sub(lambda m: f'<a class="id" href="/{_FOLDERS[m[1]]}/{m[0]}">{m[0]}</a>', coded)
+    )
 
 
 def _when(time: datetime) -> Markup:
@@ -115,7 +117,9 @@ def _when(time: datetime) -> Markup:
 
 
 def _excerpt(value: Any, limit: int = 4_000) -> str:
-    return shorten(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit)
+    return shorten(
+        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), limit
+    )
 
 
 _templates = Environment(

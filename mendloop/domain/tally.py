@@ -28,6 +28,8 @@ class Entrant(Struct, frozen=True, omit_defaults=True):
     # Only what comes after this position in the session counts.
     position: int
     fate: Fate | None = None
+    # How many pauses of the rules were over when it entered.
+    pauses: int = 0
 
 
 class Pair(Struct, frozen=True):

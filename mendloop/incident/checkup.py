@@ -249,7 +249,9 @@ async def _model_record(views: Views) -> list[Check]:
 
 
 async def _call(config: HarnessConfig, role: str) -> Check:
-    name, url, key = (getattr(config, f"{role}_{part}") for part in ("model", "base_url", "api_key"))
+    name, url, key = (
+        getattr(config, f"{role}_{part}") for part in ("model", "base_url", "api_key")
+    )
     fix = f"Check {role}_model, {role}_api_key and {role}_base_url."
     try:
         provider = LiteLLM(role, name, url, key)

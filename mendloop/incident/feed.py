@@ -166,4 +166,6 @@ class Feed:
         kept = await self._store.redis.xrange(self._key, "-", after, 1)
         if kept or self._name == JOURNAL:
             return f"Reconnected, and carrying on after {after}."
-        return f"Reconnected. Jobs finished meanwhile may be gone from {self._name}: see the journal."
+        return (
+            f"Reconnected. Jobs finished meanwhile may be gone from {self._name}: see the journal."
+        )

@@ -1,15 +1,19 @@
 """Failure rates: over time, by signature, and split by a label or by the rules that were read."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from typing import Literal
 
 from msgspec import Struct
 
 from mendloop.domain.events import Event, OutcomeScored, RulesRead, TurnScored
 from mendloop.domain.findings import Finding
 from mendloop.incident.feed import Feed
+from mendloop.incident.wording import percent
 from mendloop.projections import pulse
 from mendloop.projections.access import Views
 from mendloop.store import journal
@@ -18,6 +22,13 @@ from mendloop.store import journal
 SAMPLE_EVENTS = 10_000
 BY_RULE = "rule"
 UNLABELLED = "(none)"
+
+_PERIODS = 60
+_SHORTEST_PERIOD_S = 3
+_LONGEST = timedelta(days=7)
+# Every period is tried as the start of a rise, so it takes this many standard errors.
+_RISE_Z = 4.0
+_FEWEST_FAILURES = 5
 
 
 class Rates(Struct, frozen=True):
@@ -59,6 +70,7 @@ class Sample:
     """The journal since a time, or its latest events if there are too many."""
 
     events: Sequence[Event]
+    asked_from: datetime
     start: datetime
     cut: bool
 
@@ -67,7 +79,7 @@ class Sample:
         entries = await Feed(views.store).latest(SAMPLE_EVENTS, after=journal.entry_at(start))
         cut = len(entries) == SAMPLE_EVENTS
         events = [entry.event for entry in entries if entry.event]
-        return cls(events, journal.entry_time(entries[0].id) if cut else start, cut)
+        return cls(events, start, journal.entry_time(entries[0].id) if cut else start, cut)
 
     @property
     def rates(self) -> Rates:
@@ -105,13 +117,12 @@ class Sample:
         return dict(sorted(rates, key=lambda pair: (-pair[1].worst, -pair[1].turns, pair[0])))
 
 
-async def over_time(
-    views: Views, sample: Sample, start: datetime, end: datetime, most: int
-) -> tuple[int, dict[int, Rates]]:
+async def over_time(views: Views, sample: Sample, end: datetime) -> tuple[int, dict[int, Rates]]:
     """A period's length in seconds, and the rates of each that saw anything, by its start."""
-    step = max(round((end - start).total_seconds() / most), 1)
+    start = max(sample.asked_from, end - _LONGEST)
+    step = max(round((end - start).total_seconds() / _PERIODS), _SHORTEST_PERIOD_S)
     counts: Iterable[tuple[int, Mapping[str, int]]]
-    if step < 60 and not sample.cut and sample.start <= start:
+    if step < 60 and not sample.cut:
         marked = ((e.time, pulse.mark(e)) for e in sample.events if e.time >= start)
         counts = ((int(time.timestamp()), {str(mark): 1}) for time, mark in marked if mark)
     else:
@@ -121,6 +132,46 @@ async def over_time(
     for second, marks in counts:
         periods[second - second % step].update(marks)
     return step, {second: Rates.of(periods[second]) for second in sorted(periods)}
+
+
+class Rise(Struct, frozen=True):
+    # What failed more often from `since` on.
+    of: Literal["turns", "outcomes"]
+    since: datetime
+    before: float
+    after: float
+
+    @property
+    def sentence(self) -> str:
+        what = "Turns with a finding" if self.of == "turns" else "Failed outcomes"
+        change = f"from {percent(self.before)} to {percent(self.after)}"
+        return f"{what} rose {change} at about {self.since:%H:%M:%S}"
+
+
+def rises(periods: Mapping[int, Rates]) -> list[Rise]:
+    """For each rate, the clearest step up. It leaves out one that is over."""
+    turns = [(at, r.failed_turns, r.turns - r.unscored_turns) for at, r in periods.items()]
+    outcomes = [(at, r.failed_outcomes, r.outcomes) for at, r in periods.items()]
+    return [*filter(None, (_rise("turns", turns), _rise("outcomes", outcomes)))]
+
+
+def _rise(of: Literal["turns", "outcomes"], periods: list[tuple[int, int, int]]) -> Rise | None:
+    periods = [period for period in periods if period[2]]
+    failed, total = sum(p[1] for p in periods), sum(p[2] for p in periods)
+    if not _FEWEST_FAILURES <= failed < total:
+        return None
+    found, clearest, failed_before, earlier = None, _RISE_Z, 0, 0
+    for (_, failures, count), (at, _, _) in pairwise(periods):
+        failed_before, earlier = failed_before + failures, earlier + count
+        before, after = failed_before / earlier, (failed - failed_before) / (total - earlier)
+        variance = failed / total * (1 - failed / total) * (1 / earlier + 1 / (total - earlier))
+        z = (after - before) / math.sqrt(variance)
+        if z > clearest and failed - failed_before >= _FEWEST_FAILURES:
+            since = datetime.fromtimestamp(at, UTC)
+            found, clearest = Rise(of, since, round(before, 4), round(after, 4)), z
+    # The last period may have only begun.
+    lately = sum(p[1] for p in periods[-2:]) / sum(p[2] for p in periods[-2:])
+    return found if found and lately > (found.before + found.after) / 2 else None
 
 
 async def turns_per_minute(views: Views, sample: Sample, now: datetime) -> int:

@@ -1,5 +1,6 @@
 """The state of a namespace at a glance: what is failing, what changed, and who is working."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import get_args
 
@@ -10,7 +11,7 @@ from mendloop.domain.events import Event, FindingMuted, RuleChanged, RulesPaused
 from mendloop.domain.findings import Severity, typical
 from mendloop.domain.rules import RuleStatus
 from mendloop.incident import rates, wording
-from mendloop.incident.rates import Rates, Sample
+from mendloop.incident.rates import Rates, Rise, Sample
 from mendloop.projections import mailbox, recent, spend, totals
 from mendloop.projections.access import Views
 from mendloop.projections.rules import Book
@@ -66,6 +67,7 @@ class Status(Struct, frozen=True, kw_only=True):
     sampled: bool
     recent: Rates
     failing: list[Failing]
+    rises: list[Rise]
     changes: list[Change]
     workers: list[str]
     stages: dict[str, StageStatus]
@@ -94,7 +96,7 @@ async def stages(views: Views) -> tuple[list[presence.Heartbeat], dict[str, Stag
     }
 
 
-async def gather(views: Views, book: Book, sample: Sample) -> Status:
+async def gather(views: Views, book: Book, sample: Sample, periods: Mapping[int, Rates]) -> Status:
     store, time = views.store, now()
     live, staffed = await stages(views)
     counts, today = await totals.counts(views), await spend.of_day(views, time)
@@ -110,6 +112,7 @@ async def gather(views: Views, book: Book, sample: Sample) -> Status:
         sampled=sample.cut,
         recent=sample.rates,
         failing=await _failing(views, sample, set(mutes)),
+        rises=rates.rises(periods),
         changes=await changes(views, book, _LISTED),
         workers=[beat.name for beat in live],
         stages=staffed,
@@ -162,9 +165,9 @@ async def changes(views: Views, book: Book, limit: int) -> list[Change]:
         rule_id, text = (rule.id, rule.rule) if rule else (None, None)
         back = None if rule_id in seen else undo(event, book)
         seen.add(rule_id)
-        listed.append(
-            Change(event.time, event.type_name(), wording.sentence(event), rule_id, text, back)
-        )
+        added = isinstance(event, events.RuleAdded) and f"{rule_id} added by {event.actor}"
+        said = added or wording.sentence(event)
+        listed.append(Change(event.time, event.type_name(), said, rule_id, text, back))
     return listed[:limit]
 
 

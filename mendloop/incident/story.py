@@ -163,7 +163,13 @@ class Teller:
             for alarm in event.alarms:
                 why = why_it_fired(alarm, event, results)
                 self._beats[event.id, alarm.finding.signature] = Beat(
-                    event.time, "gate", why, tone, None, event.id, event.session
+                    event.time,
+                    "gate",
+                    why,
+                    "warn" if alarm.severity == "trend" else "bad",
+                    None,
+                    event.id,
+                    event.session,
                 )
 
     async def _follow_notice(self, notice_id: str, *, origin: bool) -> e.NoticeRaised | None:
@@ -229,7 +235,7 @@ class Teller:
             events = await stories.of_rule(self._views, rule.id)
             for event in events:
                 self._add(event)
-            self._standing.append(f"{rule.id} is {rule.status}. {lifecycle['verdict']}")
+            self._standing.append(f"{rule.id} ({rule.status}): {lifecycle['verdict']}")
             undo += filter(None, [status.undo(event, self._book) for event in events[-1:]])
         if pause := self._book.pause:
             self._standing.append(f"Rules were paused {wording.ago(pause.time, now())}.")

@@ -1,4 +1,4 @@
-"""What an operator can switch across the fleet: the pause, and mutes. Each is one journaled step."""
+"""What an operator can switch across the fleet: the pause, and mutes. Each is journaled."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,7 +8,6 @@ from mendloop.domain.events import (
     FindingMuted,
     FindingUnmuted,
     NoticeResolved,
-    RepairRequested,
     RulesPaused,
     RulesResumed,
 )
@@ -20,6 +19,7 @@ from mendloop.projections.rules import Shelf
 from mendloop.projections.step import Step, transact
 from mendloop.store.clock import now, stamp
 from mendloop.toolset.operation import RefusedError
+from mendloop.workers.repair.requests import ask_again
 
 _LONGEST_SIGNATURE = 256
 
@@ -51,19 +51,15 @@ class Switches:
                 return None, 0
             held = await repairs.held(step)
             resumed = RulesResumed(
-                **stamp(), cause=pause.id, actor=self.actor, reason=self.reason, paused_at=pause.time
+                **stamp(),
+                cause=pause.id,
+                actor=self.actor,
+                reason=self.reason,
+                paused_at=pause.time,
             )
             step.append(resumed)
             for repair in held:
-                again = RepairRequested(
-                    **stamp(),
-                    session=repair.session,
-                    cause=resumed.id,
-                    notice_id=repair.notice_id,
-                    attempt=repair.attempt + 1,
-                )
-                step.append(again)
-                step.commit.enqueue("repair", again)
+                ask_again(step, repair, resumed.id)
             return resumed, len(held)
 
         return await transact(self.views, decide)
@@ -99,7 +95,9 @@ class Switches:
     async def unmute(self, signature: str) -> FindingUnmuted:
         async def decide(step: Step) -> FindingUnmuted:
             if not await mailbox.is_muted(step, signature, now()):
-                raise RefusedError(f"{signature[:200]!r} is not muted: `mendloop status` lists mutes")
+                raise RefusedError(
+                    f"{signature[:200]!r} is not muted: `mendloop status` lists mutes"
+                )
             unmuted = FindingUnmuted(
                 **stamp(), actor=self.actor, reason=self.reason, signature=signature
             )

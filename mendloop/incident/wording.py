@@ -151,8 +151,8 @@ def _of_a_notice(event: e.Event) -> str | None:
             return f"repair of {event.notice_id} requested, attempt {event.attempt}"
         case e.RepairFinished():
             how = " ".join(filter(None, (event.status.replace("_", " "), event.rule_id)))
-            used = f" ({event.usage.tokens:,} tokens)" if event.usage.calls else ""
-            return f"repair of {event.notice_id} ended in {how}{used}{_because(event.reason)}"
+            used = f" with {event.usage.tokens:,} tokens" if event.usage.calls else ""
+            return f"repair of {event.notice_id} finished ({how}){used}{_because(event.reason)}"
         case e.NoticeExpired():
             return f"{event.notice_id} expired"
     return None
@@ -170,7 +170,7 @@ def placing(entrant: Entrant) -> str:
 def _of_a_rule(event: e.Event) -> str | None:
     match event:
         case e.VerdictReached():
-            return f"{event.rule.id} judged {event.rule.verdict}{_because(event.reason)}"
+            return f"{event.rule.id} was judged {event.rule.verdict}. {event.reason}"
         case e.TrialHeld():
             return f"{event.rule.id} needs an operator{_because(event.reason)}"
         case e.RuleChanged():

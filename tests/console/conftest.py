@@ -15,6 +15,8 @@ def open_console():
         def open_console(**settings):
             config = HarnessConfig(**settings, console_port=0)
             address = stack.enter_context(serving(config, "ana"))
-            return stack.enter_context(httpx.Client(base_url=address, trust_env=False, verify=False))
+            return stack.enter_context(
+                httpx.Client(base_url=address, trust_env=False, verify=False)
+            )
 
         yield open_console

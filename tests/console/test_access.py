@@ -38,7 +38,12 @@ async def test_only_its_own_form_changes_anything(on_redis, open_console, open_h
     form, own = {"csrf": csrf_in(page)}, str(console.base_url).rstrip("/")
     assert console.get("/", headers={"host": "rebound.example"}).status_code == 403
     assert console.get("/pause", params=form).status_code == 405
-    for data, origin in (({}, own), ({"csrf": "é"}, own), (form, "null"), (form, "http://a.example")):
+    for data, origin in (
+        ({}, own),
+        ({"csrf": "é"}, own),
+        (form, "null"),
+        (form, "http://a.example"),
+    ):
         assert console.post("/pause", data=data, headers={"origin": origin}).status_code == 403
     assert console.post("/pause", data={**form, "reason": "x" * 70_000}).status_code == 413
     assert await events(harness) == []

@@ -33,7 +33,9 @@ def test_from_a_notice_to_its_rule_which_is_retired_live(on_redis, open_harness,
     harness, script = open_harness(**on_redis, run_workers=True), "<script>window.ran=1</script>"
     harness.on_turn_end(turn("s", *(call("charge_card", {"amount": 5}, script) for _ in "12")))
     rule = harness.settle_sync("s").repair.rule_id
-    console = spawn(["-m", "mendloop", "console", "--port", "0"], {**on_redis, "console_token": TOKEN})
+    console = spawn(
+        ["-m", "mendloop", "console", "--port", "0"], {**on_redis, "console_token": TOKEN}
+    )
     address, errors = address_from(console), []
 
     journal = browser.new_page()

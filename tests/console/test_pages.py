@@ -56,7 +56,7 @@ async def test_a_rule_is_approved_charted_and_retired(on_redis, open_harness, op
     assert post(console, "approve", rule=rule).headers["location"] == f"/rules/{rule}"
     await crowd(harness, ending(harness, bool), 30)
     page = console.get(f"/rules/{rule}").text
-    assert all(part in page for part in ("series band", "Without the rule", "With it"))
+    assert all(part in page for part in ("series band", "Without it", "With it"))
     assert post(console, "retire", rule=rule, reason="bad\x1b").status_code == 400
     post(console, "retire", rule=rule, reason="drill", by="bo")
     (retired,) = await events(harness, "rule_retired")

@@ -4,7 +4,7 @@ import pytest
 
 from mendloop.store import presence
 from mendloop.testing import Answer
-from tests import rig
+from tests import judging, rig
 from tests.operating import refusal, run
 from tests.rig import events, eventually, on_store, settled
 from tests.talk import messages, turn
@@ -76,7 +76,7 @@ async def test_it_finds_what_keeps_a_working_fleet_from_healing(fleet, on_redis,
 
 @pytest.mark.extended
 async def test_a_model_is_called_once(on_redis, model):
-    settings = {**on_redis, "judge_model": "openai/m", "judge_base_url": model.url}
+    settings = {**on_redis, **judging.settings(model)}
     model.queue("OK", Answer("no", status=401))
     assert "judge_model" not in await troubles(settings)
     assert "rejects the key" in (await troubles(settings))["judge_model"]

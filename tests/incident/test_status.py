@@ -49,3 +49,14 @@ async def test_a_busy_journal_is_sampled_and_says_so(fleet, on_redis, monkeypatc
     await settled(fleet, *(turn("s") for _ in range(8)))
     found = await report(on_redis, "status")
     assert (found["sampled"], found["recent"]["turns"], found["turns_per_minute"]) == (True, 3, 8)
+
+
+def rises(*failures):
+    marks = ({"lost": lost, "won": 100 - lost} for lost in failures)
+    found = rates.rises({60 * at: rates.Rates.of(counts) for at, counts in enumerate(marks)})
+    return [(rise.since.minute, rise.before, rise.after) for rise in found]
+
+
+def test_a_rise_is_dated_and_noise_or_a_rise_that_is_over_is_not():
+    assert rises(4, 6, 5, 30, 34) == [(3, 0.05, 0.32)]
+    assert rises(4, 9, 5, 8, 11) == rises(4, 6, 5, 90, 90, 5, 5) == rises(100, 100) == rises() == []

@@ -23,7 +23,10 @@ async def test_a_pause_hides_candidates_and_leaves_only_an_operators_retire(flee
     assert await events(fleet, "trials_entered") == []
     agent = fleet.toolset.for_session("s1")
     for name, arguments in (
-        ("harness_rule_add", {"rule": "Greet first.", "rationale": "why"}),
+        (
+            "harness_rule_add",
+            {"rule": "Greet the customer by name before a refund.", "rationale": "why"},
+        ),
         ("harness_rule_retire", {"rule_id": active}),
     ):
         assert "paused" in (await agent.call(name, arguments))["error"]

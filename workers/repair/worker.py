@@ -24,6 +24,7 @@ from mendloop.workers.repair import drafting, evidence
 from mendloop.workers.repair.agent import Agent
 from mendloop.workers.repair.dossier import compile_dossier
 from mendloop.workers.repair.proposal import Proposal, draft_for
+from mendloop.workers.repair.requests import ask_again
 
 AUTHOR = "repair"
 
@@ -31,6 +32,7 @@ _EXPLANATION_CHARS = 4_000
 # A low score has many causes, so one rule for its signature does not cover it.
 _MANY_CAUSES = (Condition.FAILED, *TRAJECTORY)
 _HELD_BY_STORM = Proposal("failed", "No model is called during a storm of notices.")
+_HELD_BY_PAUSE = Proposal("paused", "The rules are paused. It goes ahead on `mendloop resume`.")
 
 
 class Repairer:
@@ -65,6 +67,8 @@ class Repairer:
         book = await self._shelf.current()
         if moot := _moot(notice, notice.resolved, book):
             return moot
+        if book.pause:
+            return _HELD_BY_PAUSE
         # A model might answer an outage with "avoid this tool", so it is never asked.
         if self._agent is None or notice.finding.condition is Condition.OUTAGE:
             return await self._from_template(notice, book)
@@ -104,6 +108,8 @@ class Repairer:
         book = await self._shelf.for_step(step)
         # Things may have moved on while the model thought.
         result = _moot(notice, resolved, book) or proposal
+        if result.draft and book.pause:
+            result = _HELD_BY_PAUSE
         if result.draft:
             result = await self._add(step, book, request, result.draft)
         finished = RepairFinished(
@@ -122,7 +128,11 @@ class Repairer:
         if proposal.explanation:
             body = snapshot(proposal.explanation[:_EXPLANATION_CHARS], "explanation")
             step.commit.store(explanation_id(notice.id), body, self._views.store.content_ttl_ms)
-        if result.status in repairs.FAILURES:
+        if result is _HELD_BY_PAUSE:
+            # A resume that came meanwhile did not find it among the held.
+            if not book.pause:
+                ask_again(step, finished, finished.id)
+        elif result.status in repairs.FAILURES:
             if result is not _HELD_BY_STORM:
                 await escalation.after_failed_repair(step, self._config, finished)
         elif not resolved:

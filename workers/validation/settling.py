@@ -25,7 +25,8 @@ async def settle_validation(context: Context) -> None:
     for stage in _STAGES:
         await _drain(views.store, stage)
     while cases := await schedule.replayable(views, context.config):
-        for rule in (await context.shelf.current()).on_trial.values():
+        book = await context.shelf.current()
+        for rule in () if book.pause else book.on_trial.values():
             if await transact(views, partial(_has_replays_to_come, context, rule, cases)):
                 break
         else:

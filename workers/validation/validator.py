@@ -18,6 +18,7 @@ from mendloop.domain.events import (
     TrialStarted,
 )
 from mendloop.domain.pairing import Patience, final_pairs
+from mendloop.domain.pauses import Pauses
 from mendloop.domain.rules import Rule, Verdict
 from mendloop.domain.tally import Pair, Tally
 from mendloop.projections import trials
@@ -107,9 +108,12 @@ class Validator:
         if (rule := book.on_trial.get(trial)) is None:
             return False
         tally, replay = await trials.state(step, trial)
-        look = _Look(step, self._config, rule, tally, cases)
+        look = _Look(step, self._config, rule, tally, cases, book.pauses)
         more = await look.count(replay, sessions)
         editor = Editor(step, book, self._config, ACTOR, cause=look.journal())
+        if book.pause:
+            # Counting goes on, since only this prompt says which outcomes came late.
+            return more
         if verdict := look.verdict(at_last=not more):
             editor.conclude(rule, verdict)
             return False
@@ -125,8 +129,15 @@ class _Look:
     """One look at a trial. It changes the tally in place."""
 
     def __init__(
-        self, step: Step, config: HarnessConfig, rule: Rule, tally: Tally, cases: list[Case]
+        self,
+        step: Step,
+        config: HarnessConfig,
+        rule: Rule,
+        tally: Tally,
+        cases: list[Case],
+        pauses: Pauses,
     ) -> None:
+        self._pauses = pauses
         self._step = step
         self._config = config
         self._rule = rule
@@ -173,7 +184,7 @@ class _Look:
     def verdict(self, *, at_last: bool = False) -> Verdict | None:
         """The time limit applies only once all that is final has been counted."""
         assert self._rule.trial
-        age, case = (now() - self._rule.trial.started_at).total_seconds(), self._next_case()
+        age, case = self._pauses.running_s(self._rule.trial.started_at, now()), self._next_case()
         return verdicts.decide(
             self._tally,
             self._config.trial_terms,

@@ -27,7 +27,7 @@ def render(found: Status, label: str | None, split: Mapping[str, Rates], book: B
     parts += [plain(sentence(mute), "yellow") for mute in found.muted]
     period = f"the last {span((found.time - found.since).total_seconds())}"
     period += f" (the latest {SAMPLE_EVENTS:,} events)" * found.sampled
-    sections = {
+    sections: dict[str, RenderableType] = {
         f"Failing in {period}": Group(*_failing(found)),
         **({f"By {label}": _split(label, split, book)} if label else {}),
         "Latest rule changes": Group(*_changes(found)),

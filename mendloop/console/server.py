@@ -28,7 +28,7 @@ def serving(config: HarnessConfig, operator: str) -> Iterator[str]:
             "in a clone of mendloop or `mendloop[console]` in your requirements"
         ) from error
     host, token = config.console_host, config.console_token
-    access = Access(host, token and token.get_secret_value(), config.console_allowed_hosts)
+    access = Access(host, token.get_secret_value() if token else None, config.console_allowed_hosts)
     with ExitStack() as stack:
         views = Views(store_for(config, create=False))
         stack.callback(lambda: background.run_sync(views.store.close()))

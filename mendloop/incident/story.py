@@ -229,7 +229,7 @@ class Teller:
     async def _finish(
         self, kind: Literal["session", "notice", "rule"], name: str, headline: str
     ) -> Story:
-        rules, undo = list(self._rules.values()), []
+        rules, undo = list(self._rules.values()), list[str]()
         lifecycles = await standing.lifecycles(self._views, self._views.store.config, rules)
         for rule, lifecycle in zip(rules, lifecycles, strict=True):
             events = await stories.of_rule(self._views, rule.id)

@@ -98,6 +98,7 @@ async def _record(url: str, sessions: int, notices: list[str], rules: list[str])
 
 
 def _timed(name: str, work: Callable[[], object], cpu: Callable[[], float]) -> Figure:
+    work()
     took, before = [], cpu()
     for _ in range(_RUNS):
         started = time.perf_counter()
@@ -120,7 +121,7 @@ def _fetch(address: str) -> None:
 @click.command()
 @click.option("--sessions", type=click.IntRange(10 * _NOTICES), default=100_000, show_default=True)
 def main(sessions: int) -> None:
-    """Each figure is the median of five. A command's includes starting Python."""
+    """Each figure is the median of five, after one to warm up. A command's includes starting Python."""
     notices, rules = [new_id("n") for _ in range(_NOTICES)], [new_id("r") for _ in range(_RULES)]
     commands = {
         "status": ["status"],
@@ -142,6 +143,8 @@ def main(sessions: int) -> None:
     with rig.server() as server:
         asyncio.run(_record(server.url, sessions, notices, rules))
         variables, figures = server.environment(_NAMESPACE, console_port=0), []
+        # An installed package has its bytecode, which the first run here writes.
+        variables |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(server.folder)}
         for name, words in commands.items():
             command = [sys.executable, "-m", "mendloop", *words]
             run = partial(subprocess.run, command, env=variables, check=True, capture_output=True)

@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile --build-arg EXTRAS=llm -t mendloop .
 FROM python:3.11-slim AS build
-# Any of llm and mcp, with commas. A judge or a repair model needs llm.
+# Any of console, llm and mcp, with commas. A judge or a repair model needs llm.
 ARG EXTRAS=""
 WORKDIR /src
 COPY . .

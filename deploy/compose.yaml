@@ -90,6 +90,28 @@ services:
         required: false
       - path: secrets/${HARNESS_NAMESPACE:-default}.operator.env
 
+  # echo "HARNESS_CONSOLE_TOKEN=$(openssl rand -hex 24)" > deploy/secrets/console.env
+  # docker compose -f deploy/compose.yaml up -d --build console
+  console:
+    <<: *mendloop
+    profiles: [console]
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+      args:
+        EXTRAS: console
+    command: [console, --host, 0.0.0.0, --port, "8765"]
+    env_file:
+      - path: settings.env
+        required: false
+      - path: secrets/${HARNESS_NAMESPACE:-default}.operator.env
+      # Without its token it refuses to start, and says so.
+      - path: secrets/console.env
+        required: false
+    ports:
+      - 127.0.0.1:${CONSOLE_PORT:-8765}:8765
+    restart: unless-stopped
+
 volumes:
   archive:
   redis:

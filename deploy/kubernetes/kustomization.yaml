@@ -8,6 +8,8 @@ resources:
   - archive.yaml
   - workers.yaml
   - scaler.yaml
+  # It needs a secret of its own, and `console` among the image's EXTRAS.
+  # - console.yaml
 images:
   # Where you pushed the image that deploy/Dockerfile builds.
   - name: mendloop

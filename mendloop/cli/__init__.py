@@ -1,5 +1,6 @@
 """The `mendloop` command. Each subcommand is a module, imported only when it is needed."""
 
+import gc
 from importlib import import_module
 
 import click
@@ -39,7 +40,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        # Imports make much that lasts and no garbage, so collecting would only slow the start.
+        gc.disable()
+        try:
+            command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        finally:
+            gc.freeze()
+            gc.enable()
         return command
 
 

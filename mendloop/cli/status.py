@@ -57,7 +57,8 @@ def command(
             return click.echo(shown) if as_json else out.print(shown)
         screen = Live(console=out, auto_refresh=False, screen=True)
         with screen if out.is_terminal and not as_json else nullcontext():
-            while True:
+            # On Python 3.11 redis-py can swallow the cancellation that Ctrl-C causes.
+            while (task := asyncio.current_task()) and not task.cancelling():
                 if as_json:
                     click.echo(shown)
                 elif out.is_terminal:

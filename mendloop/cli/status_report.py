@@ -23,7 +23,7 @@ def render(found: Status, label: str | None, split: Mapping[str, Rates], book: B
         plain(f"{found.namespace} at {found.store}, {found.time:%Y-%m-%d %H:%M:%S} UTC", "bold")
     ]
     if pause := found.paused:
-        parts.append(plain(f"PAUSED {ago(pause.time, found.time)}: {sentence(pause)}", "bold red"))
+        parts.append(plain(f"PAUSED {ago(pause.time, found.time)} ({sentence(pause)})", "bold red"))
     parts += [plain(sentence(mute), "yellow") for mute in found.muted]
     period = f"the last {span((found.time - found.since).total_seconds())}"
     period += f" (the latest {SAMPLE_EVENTS:,} events)" * found.sampled

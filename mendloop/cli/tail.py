@@ -97,12 +97,7 @@ def command(
             ):
                 show(filter(wanted.admits, page))
 
-        printing = asyncio.create_task(print_all())
-        while not (await asyncio.wait([printing], timeout=_PIPE_CHECK_S))[0]:
-            if _reader_has_left():
-                printing.cancel()
-                return
-        printing.result()
+        await _while_read(asyncio.create_task(print_all()))
 
     with until_stopped():
         visit(config, work)
@@ -129,6 +124,17 @@ async def _explain_silence(views: Views, sessions: Sequence[str]) -> None:
     if sessions and not any(known.values()):
         raise Failure(f"there is no session {sessions[0][:200]!r}")
     click.echo("No event matches.", err=True)
+
+
+async def _while_read(printing: asyncio.Task[None]) -> None:
+    try:
+        while not _reader_has_left():
+            if (await asyncio.wait([printing], timeout=_PIPE_CHECK_S))[0]:
+                return printing.result()
+    finally:
+        # On Python 3.11 redis-py can swallow a cancellation that comes as it sends a command.
+        while printing.cancel():
+            await asyncio.wait([printing], timeout=_PIPE_CHECK_S)
 
 
 def _reader_has_left() -> bool:

@@ -1,6 +1,7 @@
 """The geometry of the charts. A template draws them as SVG."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -15,7 +16,7 @@ from mendloop.incident.wording import percent
 
 Point = tuple[float, float]
 
-_COLOURS = 6
+_COLOURS = 5
 _DOTTED = 70
 _MARK_GAP = 18
 _TIME_STEPS = (5, 10, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 14_400, 86_400)
@@ -127,6 +128,9 @@ def failure_rate(
     chart.series.append(Series("Volume of turns", "volume", bars))
     turns, outcomes = [], []
     for at, r in periods.items():
+        # A period that has only begun holds so little that it would look like a turn of events.
+        if at + step / 2 > end.timestamp() and len(periods) > 1:
+            continue
         middle, when = at + step / 2, f"{datetime.fromtimestamp(at, UTC):%b %d %H:%M:%S}"
         if r.failure_rate is not None:
             turns.append((middle, r.failure_rate, f"{when}: {r.failed_turns:,} of {r.turns:,}"))
@@ -158,10 +162,17 @@ def trajectory(turns: Sequence[TurnScored], fired: Mapping[int, str], target: fl
     chart.count_x(lambda n: f"turn {turns[n - 1].turn}" if n else "")
     chart.x_ticks = [tick for tick in chart.x_ticks if tick[1]]
     chart.levels.append((chart.y(target), "target"))
-    for number, metric in enumerate(sorted({name for t in turns for name in t.all_scores})):
-        scored = ((at, turn.all_scores.get(metric)) for at, turn in enumerate(turns, 1))
-        points = [(at, s, f"{metric} {s:.2f}") for at, s in scored if s is not None]
-        chart.line(metric, f"c{number % _COLOURS} m{number % 4}", points)
+    scored: dict[str, dict[int, float]] = defaultdict(dict)
+    for at, turn in enumerate(turns, 1):
+        for metric, score in turn.all_scores.items():
+            scored[metric][at] = score
+    # These would hide each other, and draw the eye from the ones that moved.
+    perfect = sorted(metric for metric, scores in scored.items() if min(scores.values()) == 1)
+    places = sorted({at for metric in perfect for at in scored[metric]})
+    chart.line(f"Always 1: {', '.join(perfect)}", "c5", [(at, 1, "1.00") for at in places])
+    for number, metric in enumerate(sorted(scored.keys() - perfect)):
+        points = [(at, score, f"{metric} {score:.2f}") for at, score in scored[metric].items()]
+        chart.line(metric, f"c{number % _COLOURS}", points)
     chart.marks = [Mark(chart.x(at + 1), "!", why, "bad") for at, why in fired.items()]
     return chart
 

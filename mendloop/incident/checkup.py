@@ -11,7 +11,7 @@ from redis.exceptions import ResponseError
 
 from mendloop.bootstrap import ROLES
 from mendloop.config import HarnessConfig, SetupError
-from mendloop.domain.events import ModelCalled
+from mendloop.domain.events import ModelCalled, Result
 from mendloop.domain.text import counted
 from mendloop.incident import status
 from mendloop.incident.wording import ago, span
@@ -171,6 +171,10 @@ async def _traffic(views: Views) -> list[Check]:
     return checks
 
 
+def _has_outcome(results: Sequence[Result]) -> bool:
+    return history.outcome(results) is not None
+
+
 async def _length(views: Views, window: int) -> Check:
     closed, _ = await sessions.latest(views, _SESSIONS_SAMPLED, closed=True)
     found = await history.latest(views, dict.fromkeys(closed, history.TAIL))
@@ -185,7 +189,7 @@ async def _length(views: Views, window: int) -> Check:
     fixes = (
         "Keep one session id for a whole conversation" if usual == 1 else None,
         f"set gate_window={max(usual, 2)}" if graded else "set judge_model or pass scores",
-        "report outcomes with end_session",
+        None if any(map(_has_outcome, found.values())) else "report outcomes with end_session",
     )
     fix = "; ".join(filter(None, fixes))
     return Check(

@@ -13,6 +13,7 @@ _ERROR_OPENING = re.compile(
         (?:[\w.]*(?:error|exception))\b
             (?!\s+(?:rates?|counts?|logs?|budgets?|handling|reports?|codes|messages|tracking)\b)
             (?![-_]\w)(?<!\bterror)
+      | (?:sql|database|db|api|http|tool|validation|syntax|network|connection|server)\ error:
       | traceback\ \(most\ recent | an\ error\ occurred | failed\ to\b | (?:failed|failure|fatal):
       | http(?:/[\d.]+)?\ [45]\d\d\b
       | [45]\d\d\ (?:bad|not\ found|internal|service|gateway|too\ many

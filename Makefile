@@ -106,5 +106,5 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(PIP) -e '.[dev,llm,mcp]'
+	$(PIP) -e '.[dev,console,llm,mcp,otlp]'
 	touch $@

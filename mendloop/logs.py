@@ -22,7 +22,7 @@ def _render(_: "WrappedLogger", __: str, fields: "EventDict") -> dict[str, Any]:
 
 
 class _Deferred:
-    """Imports structlog on first use. It brings Rich along, and a short command logs nothing."""
+    """Imports structlog on first use. That is slow, and a short command logs nothing."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -48,7 +48,7 @@ class Replay:
 
 
 async def rebuild(store: Store, on_progress: Callable[[int], None] | None = None) -> int:
-    """Returns the number of events. Until the switch, readers and workers use the old views."""
+    """Returns the events' count, and reports each page's. The old views serve until the switch."""
     await store.ready()
     keys, generation = store.keys, clock.new_id("g")
     await store.redis.hset(
@@ -65,9 +65,9 @@ async def rebuild(store: Store, on_progress: Callable[[int], None] | None = None
                 under_way = asyncio.create_task(
                     _commit_once(store, commit, generation, before, replay.events)
                 )
-                before = replay.events
                 if on_progress:
-                    on_progress(replay.events)
+                    on_progress(replay.events - before)
+                before = replay.events
         finally:
             await under_way
 

@@ -27,7 +27,7 @@ for kind in "$@"; do
   (cd source && git ls-files mendloop producers projections toolset workers) | while read -r file; do
     test -f "$packages/mendloop/${file#mendloop/}" || { echo "$kind lacks $file" >&2; exit 1; }
   done
-  megabytes=$(du -sm --apparent-size "$packages" | cut -f1)
+  megabytes=$(du -sm "$packages" | cut -f1)
   "$kind/bin/mendloop" demo >/dev/null
   PATH="" "$kind/bin/mendloop" demo >/dev/null
   "$kind/bin/mendloop" --help >/dev/null

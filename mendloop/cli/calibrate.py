@@ -2,18 +2,18 @@
 
 import asyncio
 import json
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.table import Table
 
 from mendloop.cli import terminal
 from mendloop.cli.calibration import ENOUGH_SESSIONS, Recorded, best_row, calibrate
 from mendloop.cli.labels import read_labels
 from mendloop.cli.options import Failure, json_option, opened, with_config
-from mendloop.cli.terminal import counted, plain
+from mendloop.cli.terminal import Styled, counted, say
 from mendloop.config import HarnessConfig
 
 
@@ -48,47 +48,39 @@ async def _read(config: HarnessConfig) -> Recorded:
 
 
 def _show(report: dict[str, Any]) -> None:
-    out = terminal.console()
-    out.print(
+    say(
         f"{counted(report['sessions'], 'session')}, {report['labelled']:,} with an outcome, "
         f"{report['failed']:,} failed."
     )
     if report["unmatched_labels"]:
-        out.print(f"Outcomes for sessions with no scored turn: {report['unmatched_labels']:,}.")
-    table = Table("Metric", "Noise", "AUROC", "95% interval", box=None, pad_edge=False)
+        say(f"Outcomes for sessions with no scored turn: {report['unmatched_labels']:,}.")
+    rows = []
     for name, metric in report["metrics"].items():
         interval = " to ".join(map(_figure, metric["auroc_interval"] or ()))
-        table.add_row(plain(name), _figure(metric["noise"]), _figure(metric["auroc"]), interval)
-    out.print()
-    out.print(table)
+        rows.append((name, _figure(metric["noise"]), _figure(metric["auroc"]), interval))
+    terminal.show([""], terminal.table(rows, "Metric", "Noise", "AUROC", "95% interval"), [""])
     for name, metric in report["metrics"].items():
         if any(row["flagged"] for row in metric["sweep"]):
-            out.print()
-            out.print(_sweep(name, metric["sweep"]))
-    out.print()
+            headings = (f"{name} below", "Flagged", "Precision", "Recall", "F1")
+            terminal.show(terminal.table(_sweep(metric["sweep"]), *headings), [""])
     for item in report["suggested"]:
-        out.print(plain(f"HARNESS_{item['setting'].upper()}={item['value']}  # {item['why']}"))
+        say(f"HARNESS_{item['setting'].upper()}={item['value']}  # {item['why']}")
     if "gate_target" not in {item["setting"] for item in report["suggested"]}:
-        out.print(
+        say(
             "No gate_target is suggested. That takes a graded metric that beats chance, on at "
             f"least {ENOUGH_SESSIONS} failed and {ENOUGH_SESSIONS} successful sessions."
         )
 
 
-def _sweep(name: str, sweep: list[dict[str, Any]]) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for heading in (f"{name} below", "Flagged", "Precision", "Recall", "F1"):
-        table.add_column(plain(heading))
+def _sweep(sweep: list[dict[str, Any]]) -> Iterator[list[Styled]]:
     best = best_row(sweep)
     for flagged, same in groupby(sweep, key=lambda row: row["flagged"]):
         rows = list(same)
         row = best if best in rows else rows[0]
         if flagged:
             figures = (_figure(row[key]) for key in ("precision", "recall", "f1"))
-            table.add_row(
-                _figure(row["below"]), str(flagged), *figures, style="bold" * (row is best)
-            )
-    return table
+            cells = (_figure(row["below"]), str(flagged), *figures)
+            yield [Styled(cell, "bold" * (row is best)) for cell in cells]
 
 
 def _figure(value: float | None) -> str:

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import signal
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -15,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.table import Table
 
 from mendloop import Harness, HarnessConfig
 from mendloop.cli import terminal
@@ -23,6 +23,7 @@ from mendloop.cli.attribution import login_name
 from mendloop.cli.options import Failure, json_option
 from mendloop.cli.simulated_agent import Order, SimulatedAgent, Visit
 from mendloop.cli.streaming import until_stopped
+from mendloop.cli.terminal import Styled, lines
 from mendloop.config import SetupError
 from mendloop.console.server import serving
 
@@ -65,9 +66,8 @@ class _Demo:
     def __init__(self, *, quiet: bool, port: int | None = None) -> None:
         """With a port, it serves the console, and goes slowly enough to be watched there."""
         self._port = port
-        self._out = terminal.console()
-        self._out.quiet = quiet
-        self._pause_s = _PAUSE_S if self._out.is_terminal and not quiet else 0
+        self._quiet = quiet
+        self._pause_s = _PAUSE_S if sys.stdout.isatty() and not quiet else 0
         self._started = time.monotonic()
         self._numbers = count(1001)
         self._dice = random.Random(1)
@@ -75,11 +75,12 @@ class _Demo:
         self._tally: Counter[tuple[str, bool]] = Counter()
 
     async def run(self, root: Path) -> dict[str, Any]:
-        self._out.print(
+        introduction = (
             f"{_REPLICAS} replicas of a simulated support agent take payments. The agent is a "
             "script, not a model: it charges a card twice when the receipt is slow, and obeys any "
-            "rule that it reads. The pipeline and the trials are the real ones.\n"
+            "rule that it reads. The pipeline and the trials are the real ones."
         )
+        self._print(lines(introduction, ""))
         async with AsyncExitStack() as stack:
             for number in range(1, _REPLICAS + 1):
                 config = HarnessConfig(
@@ -97,7 +98,9 @@ class _Demo:
             harmful = await self._trial(planted["rule"]["id"])
             self._summarise({"Do not charge twice": good, "Decline large sums": harmful})
             if self._port is not None:
-                self._out.print("\nCustomers keep coming. Retire the good rule to see them fail.")
+                self._print(
+                    lines("", "Customers keep coming. Retire the good rule to see them fail.")
+                )
             await self._carry_on(count())
         totals = {
             f"{what}_{'with' if ruled else 'without'}_rule": self._tally[what, ruled]
@@ -111,7 +114,7 @@ class _Demo:
             address = stack.enter_context(serving(config, login_name()))
         except SetupError as error:
             raise Failure(str(error)) from None
-        self._out.print(f"The console is at {address} (Ctrl-C stops it).\n", style="bold")
+        self._print(lines(Styled(f"The console is at {address} (Ctrl-C stops it).", "bold"), ""))
 
     async def _round(self) -> None:
         await asyncio.gather(*(self._customer(agent) for agent in self._agents * 2))
@@ -178,21 +181,18 @@ class _Demo:
 
     def _summarise(self, trials: dict[str, dict[str, Any]]) -> None:
         headings = ("Rule (simulated)", "Failed without it", "Failed with it", "Now")
-        table = Table(*headings, box=None, pad_edge=False)
+        rows = []
         for name, lifecycle in trials.items():
             arms = (lifecycle["arms"][arm] for arm in ("control", "shown"))
             rates = (f"{arm['failure_rate'] or 0:.0%} of {arm['sessions']}" for arm in arms)
-            table.add_row(name, *rates, lifecycle["status"])
-        self._out.print()
-        self._out.print(table)
+            rows.append((name, *rates, lifecycle["status"]))
+        self._print([""], terminal.table(rows, *headings))
 
     async def _say(self, what: str, colour: str, text: str) -> None:
-        line = Table.grid(padding=(0, 2))
-        line.add_row(
-            terminal.plain(f"{time.monotonic() - self._started:5.2f} s", "dim"),
-            terminal.plain(f"{what:8}", f"bold {colour}"),
-            terminal.plain(text),
-        )
-        line.columns[0].no_wrap = line.columns[1].no_wrap = True
-        self._out.print(line)
+        time_taken = Styled(f"{time.monotonic() - self._started:5.2f} s", "dim")
+        self._print(terminal.table([(time_taken, Styled(f"{what:8}", f"bold {colour}"), text)]))
         await asyncio.sleep(self._pause_s)
+
+    def _print(self, *blocks: list[str]) -> None:
+        if not self._quiet:
+            terminal.show(*blocks)

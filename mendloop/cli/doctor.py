@@ -6,11 +6,10 @@ import logging
 
 import click
 from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
-from rich.table import Table
 
 from mendloop.cli import terminal
 from mendloop.cli.options import Failure, json_option, opened, with_config
-from mendloop.cli.terminal import counted, plain
+from mendloop.cli.terminal import Cell, Styled, counted
 from mendloop.config import HarnessConfig
 from mendloop.incident.checkup import Check, examine
 from mendloop.logs import describe
@@ -59,11 +58,9 @@ def _unreachable(error: Exception) -> Check:
 
 
 def _show(checks: list[Check], summary: str) -> None:
-    table = Table.grid(padding=(0, 2))
-    for wraps in (False, False, True):
-        table.add_column(no_wrap=not wraps, overflow="fold")
+    rows: list[tuple[Cell, ...]] = []
     for check in checks:
-        table.add_row(plain(check.state, _COLOURS[check.state]), check.name, plain(check.found))
+        rows.append((Styled(check.state, _COLOURS[check.state]), check.name, check.found))
         if check.fix:
-            table.add_row("", "", plain(f"Fix: {check.fix}", "cyan"))
-    terminal.console().print(table, "", summary, sep="\n")
+            rows.append(("", "", Styled(f"Fix: {check.fix}", "cyan")))
+    terminal.show(terminal.table(rows), terminal.lines("", summary))

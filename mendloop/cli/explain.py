@@ -3,11 +3,10 @@
 import json
 
 import click
-from rich.table import Table
 
 from mendloop.cli import terminal, times
 from mendloop.cli.options import json_option, with_config
-from mendloop.cli.terminal import COLOURS, plain
+from mendloop.cli.terminal import COLOURS, Styled
 from mendloop.cli.visiting import visit
 from mendloop.config import HarnessConfig
 from mendloop.domain.text import printable
@@ -38,17 +37,13 @@ def command(config: HarnessConfig, name: str, since: str | None, as_json: bool) 
     if as_json:
         click.echo(json.dumps(operation.plain(story)))
         return
-    out, table = terminal.console(), Table.grid(padding=(0, 2))
-    for wraps in (False, False, True):
-        table.add_column(no_wrap=not wraps, overflow="fold")
+    rows = []
     for beat in story.beats:
         elsewhere = beat.stage in ("turn", "outcome", "end") and story.kind != "session"
-        table.add_row(
-            plain(f"{beat.time:%m-%d %H:%M:%S}Z", "dim"),
-            plain(beat.stage, f"bold {COLOURS.get(beat.tone, '')}"),
-            plain(f"[{beat.session}] " * elsewhere + beat.text),
-        )
-    out.print(plain(f"{story.kind.title()} {story.id}", "bold"), plain(story.headline), sep="\n")
-    out.print("", table, "", *map(plain, story.standing), sep="\n")
+        when = Styled(f"{beat.time:%m-%d %H:%M:%S}Z", "dim")
+        stage = Styled(beat.stage, f"bold {COLOURS.get(beat.tone, '')}")
+        rows.append((when, stage, f"[{beat.session}] " * elsewhere + beat.text))
+    terminal.say(Styled(f"{story.kind.title()} {story.id}", "bold"), story.headline, "")
+    terminal.show(terminal.table(rows), terminal.lines("", *story.standing))
     for undo in story.undo:
         click.secho(printable(f"To undo: {undo}"), fg="cyan")

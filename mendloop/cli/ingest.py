@@ -10,14 +10,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
-from rich.padding import Padding
-from rich.table import Table
 
 from mendloop.bootstrap import ROLES, Parts, UserCode
 from mendloop.cli import terminal
 from mendloop.cli.ingestion import Ingestion
 from mendloop.cli.options import Failure, json_option, with_config
-from mendloop.cli.terminal import counted, plain
+from mendloop.cli.terminal import Styled, counted, say
 from mendloop.config import HarnessConfig
 from mendloop.domain.findings import typical
 from mendloop.domain.text import printable
@@ -120,47 +118,39 @@ def _ingest(
     bad = 0
     try:
         background.run_sync(parts.views.read())
-        with terminal.progress() as bar:
-            reading = bar.add_task("Reading turns", total=None)
-            ingestion = Ingestion(
-                parts, scratch, lambda: bar.advance(reading), use_outcomes=use_outcomes
-            )
+        with terminal.progress("Reading turns") as advance:
+            ingestion = Ingestion(parts, scratch, lambda: advance(1), use_outcomes=use_outcomes)
             for problem in ingestion.read(files):
                 bad += 1
-                bar.console.print(printable(problem), soft_wrap=True)
-            bar.update(reading, total=ingestion.counts["turns"])
-            scoring = bar.add_task("Scoring turns", total=ingestion.counts["turns"])
-            ingestion.finish(lambda turns: bar.advance(scoring, turns))
+                # On a terminal, over the progress bar.
+                click.echo("\r\x1b[K" * sys.stderr.isatty() + printable(problem), err=True)
+        with terminal.progress("Scoring turns", ingestion.counts["turns"]) as advance:
+            ingestion.finish(advance)
     finally:
         background.run_sync(parts.close())
     return ingestion, bad
 
 
 def _summarise(ingestion: Ingestion, totals: dict[str, int]) -> None:
-    out = terminal.console()
-    out.print(
-        ", ".join(counted(n, name[:-1].replace("_", " ")) for name, n in totals.items()) + "."
-    )
+    say(", ".join(counted(n, name[:-1].replace("_", " ")) for name, n in totals.items()) + ".")
     findings = ingestion.findings
     notices = {notice.finding.signature: notice for notice in ingestion.notices}
     if findings:
-        table = Table("Sessions", "What failed", "Notice", box=None, pad_edge=False)
-        table.columns[0].justify = "right"
+        rows = []
         spread = Counter({signature: found.total() for signature, found in findings.items()})
         for signature, count in spread.most_common(_FAILURES_SHOWN):
             notice = notices.get(signature)
             state = notice and (notice.resolved.resolution if notice.resolved else "pending")
             summary = typical(list(findings[signature].elements())).summary
-            table.add_row(str(count), plain(summary), (state or "none").replace("_", " "))
-        out.print()
-        out.print(table)
+            rows.append((f"{count:8,}", (state or "none").replace("_", " "), summary))
+        terminal.show([""], terminal.table(rows, "Sessions", "Notice", "What failed"))
         if len(spread) > _FAILURES_SHOWN:
-            out.print(f"and {len(spread) - _FAILURES_SHOWN} rarer.")
+            say(f"and {len(spread) - _FAILURES_SHOWN} rarer.")
     if ingestion.rules:
-        out.print("\nRules proposed", style="bold")
+        say("", Styled("Rules proposed", "bold"))
     for rule in ingestion.rules:
-        out.print(plain(f"{rule.id}  {rule.status}  {rule.signature or ''}", "cyan"))
-        out.print(Padding(plain(rule.rule), (0, 0, 0, 2), expand=False))
+        say(Styled(f"{rule.id}  {rule.status}  {rule.signature or ''}", "cyan"))
+        say(rule.rule, indent=2)
 
 
 def _remarks(ingestion: Ingestion, bad: int) -> list[str]:

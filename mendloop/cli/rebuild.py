@@ -68,16 +68,12 @@ async def _run(config: HarnessConfig, only_check: bool) -> Comparison:
         if not total:
             # A mistyped namespace must not look healthy, nor a lost journal wipe the views.
             raise Failure(f"namespace {config.namespace!r} has no journal in {store.name}")
-        with terminal.progress() as bar:
-            task = bar.add_task("Replaying events", total=total)
-            return Comparison(await rebuild(store, lambda n: bar.update(task, completed=n)), {})
+        with terminal.progress("Replaying events", total) as advance:
+            return Comparison(await rebuild(store, advance), {})
 
 
 async def _copy(config: HarnessConfig, into: HarnessConfig, until: datetime) -> Comparison:
     async with opened(config) as source, opened(into, create=True) as target:
-        with terminal.progress() as bar:
-            task = bar.add_task("Replaying events", total=None)
-            events = await copy_until(
-                source, target, until, lambda n: bar.update(task, completed=n)
-            )
+        with terminal.progress("Replaying events") as advance:
+            events = await copy_until(source, target, until, advance)
     return Comparison(events, {})

@@ -2,16 +2,14 @@
 
 import asyncio
 import json
-from contextlib import nullcontext
 
 import click
 from redis.exceptions import RedisError
-from rich.console import RenderableType
-from rich.live import Live
 
 from mendloop.cli import status_report, terminal, times
 from mendloop.cli.options import Failure, json_option, with_config
 from mendloop.cli.streaming import until_stopped
+from mendloop.cli.terminal import Styled
 from mendloop.cli.visiting import visit
 from mendloop.config import HarnessConfig
 from mendloop.incident import status
@@ -36,9 +34,8 @@ def command(
 ) -> None:
     """Show what is failing, which rules changed, and how the pipeline is doing."""
     times.moment(since)
-    out = terminal.console()
 
-    async def report(views: Views, shelf: Shelf) -> RenderableType:
+    async def report(views: Views, shelf: Shelf) -> list[str]:
         book, sample = await shelf.current(), await Sample.since(views, times.moment(since))
         if label and sample.labels and label not in (known := [*sample.labels, BY_RULE]):
             raise Failure(f"no recent turn has the label {label[:80]!r}: try {', '.join(known)}")
@@ -48,29 +45,27 @@ def command(
         if not as_json:
             return status_report.render(found, label, split, book)
         by = {"by": {"label": label, "groups": plain(split)}} if label else {}
-        return json.dumps(plain(found) | by)
+        return [json.dumps(plain(found) | by)]
 
     async def work(views: Views) -> None:
         shelf = Shelf(views)
-        shown = await report(views, shelf)
-        if not watch:
-            return click.echo(shown) if as_json else out.print(shown)
-        screen = Live(console=out, auto_refresh=False, screen=True)
-        with screen if out.is_terminal and not as_json else nullcontext():
-            # On Python 3.11 redis-py can swallow the cancellation that Ctrl-C causes.
-            while (task := asyncio.current_task()) and not task.cancelling():
-                if as_json:
-                    click.echo(shown)
-                elif out.is_terminal:
-                    screen.update(shown, refresh=True)
-                else:
-                    out.print(shown, "")
-                await asyncio.sleep(_REFRESH_S)
-                try:
-                    shown = await report(views, shelf)
-                except RedisError as error:
-                    lost = f"cannot use Redis, and will keep trying: {describe(error)}"
-                    shown = json.dumps({"error": lost}) if as_json else terminal.plain(lost, "red")
+        terminal.show(await report(views, shelf))
+        while watch:
+            await asyncio.sleep(_REFRESH_S)
+            try:
+                shown = await report(views, shelf)
+            except RedisError as error:
+                lost = f"cannot use Redis, and will keep trying: {describe(error)}"
+                shown = (
+                    [json.dumps({"error": lost})]
+                    if as_json
+                    else terminal.lines(Styled(lost, "red"))
+                )
+            if not as_json:
+                # It does nothing in a pipe.
+                click.clear()
+                click.echo()
+            terminal.show(shown)
 
     with until_stopped():
         visit(config, work)

@@ -121,7 +121,7 @@ def _fetch(address: str) -> None:
 @click.command()
 @click.option("--sessions", type=click.IntRange(10 * _NOTICES), default=100_000, show_default=True)
 def main(sessions: int) -> None:
-    """Each figure is the median of five, after one to warm up. A command's includes starting Python."""
+    """Each figure is the median of five, after a warm-up. A command's includes starting Python."""
     notices, rules = [new_id("n") for _ in range(_NOTICES)], [new_id("r") for _ in range(_RULES)]
     commands = {
         "status": ["status"],

@@ -1,4 +1,4 @@
-"""Runs the console as deploy/ describes it, on loopback, and the commands as the operator's user."""
+"""Runs the console as deploy/ describes it, and the commands as the operator's user."""
 
 import httpx
 import pytest

@@ -15,7 +15,7 @@ from benchmarks.speed import bare, history, rig
 from mendloop import Harness, SettleResult
 
 _TURNS = 9_000
-_ROUNDS = 3
+_ROUNDS = 8
 _CALLERS = 32
 _WAITERS = 5_000
 
@@ -103,14 +103,18 @@ def throughput(server: rig.Server) -> Iterator[Figure]:
         rates: dict[Harness, list[float]] = {few: [], many: []}
         pids = {"the agent": os.getpid(), "the worker": worker, "Redis": server.pid}
         spent = dict.fromkeys(pids, 0.0)
-        # In turns, so that the machine's noise falls on both alike.
-        for harness in (few, many) * _ROUNDS:
+        # Redis rewrites its AOF every few runs. In this order, that falls on both alike.
+        order = (few, many, many, few) * (_ROUNDS // 2)
+        stepping: dict[Harness, list[float]] = {few: [], many: []}
+        for harness in order:
             turns = rig.turns(_TURNS)
             before = {name: cpu_seconds(pid) or 0 for name, pid in pids.items()}
             rates[harness].append(asyncio.run(flood(harness, turns)))
             for name in pids if harness is few else ():
                 spent[name] += (cpu_seconds(pids[name]) or 0) - before[name]
-        stepped = {h: median(asyncio.run(_lockstep(h)) for _ in range(_ROUNDS)) for h in rates}
+        for harness in order:
+            stepping[harness].append(asyncio.run(_lockstep(harness)))
+    stepped = {harness: median(found) for harness, found in stepping.items()}
     flooded = {harness: median(found) for harness, found in rates.items()}
     for name, seconds in spent.items():
         yield Figure(f"CPU for a turn in {name}, ms", f"{1_000 * seconds / _TURNS / _ROUNDS:.2f}")

@@ -1,0 +1,117 @@
+"""What the evaluator and the gate make of a turn."""
+
+from msgspec import Struct
+
+from mendloop.domain.events.envelope import Event, SessionEvent
+from mendloop.domain.findings import Finding, Severity, Sighting
+
+WHOLE_TURN = "turn"
+
+
+class Review(Struct, frozen=True, omit_defaults=True):
+    """The judge's closer look at a turn, which the gate asks for before it fires."""
+
+    trace_id: str
+    position: int
+    platform_trace_id: str | None = None
+    scores: dict[str, float] = {}
+    unscored: dict[str, str] = {}
+    confirmed: bool = False
+
+
+class Alarm(Struct, frozen=True, omit_defaults=True):
+    """The gate fired on a finding."""
+
+    finding: Finding
+    severity: Severity
+    # None under `observe_only`.
+    notice_id: str | None = None
+    # The notice had been dealt with already.
+    known: bool = False
+
+
+class Result(SessionEvent, kw_only=True, frozen=True):
+    """The evaluator drafts it. The gate completes it and journals it, in session order."""
+
+    alarms: tuple[Alarm, ...] = ()
+    review: Review | None = None
+    # Of a replayed session, which raises no notice and enters no trial.
+    replay: bool = False
+
+
+class TurnScored(Result, kw_only=True, frozen=True):
+    trace_id: str
+    labels: dict[str, str] = {}
+    turn_index: int | None = None
+    scores: dict[str, float] = {}
+    unscored: dict[str, str] = {}
+    findings: tuple[Finding, ...] = ()
+    steps: int = 0
+    tool_calls: int = 0
+    tool_errors: int = 0
+    # Calls that changed something.
+    actions: int = 0
+    # The user objected to what the agent had said or done.
+    pushback: bool = False
+    replayable: bool = False
+    # The metrics that a judge scored.
+    judged: tuple[str, ...] = ()
+    # The judge found that the user had moved on to another request.
+    new_request: bool = False
+    platform_trace_id: str | None = None
+    # The turn's number since the session opened, from 1.
+    turn: int = 0
+    # Each graded metric's change since its last score, from which the gate learns its noise.
+    changes: dict[str, float] = {}
+
+    @property
+    def all_scores(self) -> dict[str, float]:
+        return {**self.review.scores, **self.scores} if self.review else self.scores
+
+    @property
+    def all_unscored(self) -> dict[str, str]:
+        return {**self.review.unscored, **self.unscored} if self.review else self.unscored
+
+
+class OutcomeScored(Result, kw_only=True, frozen=True):
+    outcome: float
+
+
+class SessionClosed(Result, kw_only=True, frozen=True):
+    idle: bool = False
+
+
+class EntrySkipped(SessionEvent, kw_only=True, frozen=True):
+    """Holds the place of an entry that was dead-lettered, so that its session moves on."""
+
+    reason: str
+
+
+class FindingHeld(Event, kw_only=True, frozen=True):
+    """Soft evidence that has not recurred often enough for a notice."""
+
+    signature: str
+    sightings: tuple[Sighting, ...]
+
+
+class NoticeRaised(Event, kw_only=True, frozen=True):
+    notice_id: str
+    severity: Severity
+    finding: Finding
+    sightings: tuple[Sighting, ...]
+
+
+class NoticeRecurred(Event, kw_only=True, frozen=True):
+    session: str
+    notice_id: str
+    # Set while the notice has room for another sample.
+    sample: Sighting | None = None
+    escalated_to: Severity | None = None
+
+
+class NoticeResolved(Event, kw_only=True, frozen=True):
+    notice_id: str
+    resolution: str
+    actor: str
+    rule_id: str | None = None
+    note: str | None = None

@@ -1,0 +1,147 @@
+"""Repairs, rules, their trials and the eval set."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from mendloop.domain.events.envelope import Event
+from mendloop.domain.events.spend import Usage
+from mendloop.domain.replays import CaseKind, Run
+from mendloop.domain.rules import Rule
+from mendloop.domain.tally import Entrant, Fate, Pair, Tally
+
+RepairStatus = Literal[
+    "candidate_added",
+    "duplicate",
+    "already_covered",
+    "no_proposal",
+    "unactionable",
+    "timed_out",
+    "failed",
+    "paused",
+]
+
+
+class RepairRequested(Event, kw_only=True, frozen=True):
+    notice_id: str
+    attempt: int = 1
+
+
+class RepairFinished(Event, kw_only=True, frozen=True):
+    notice_id: str
+    status: RepairStatus
+    attempt: int = 1
+    rule_id: str | None = None
+    reason: str | None = None
+    usage: Usage = Usage()
+
+
+class RuleChanged(Event, kw_only=True, frozen=True):
+    """Each carries the whole rule as it now stands, with who changed it and why."""
+
+    rule: Rule
+    actor: str
+    reason: str | None = None
+
+
+class RuleAdded(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+class RuleApproved(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+class RulePromoted(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+class RuleRetired(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+# Trials.
+
+
+class TrialStarted(RuleChanged, kw_only=True, frozen=True):
+    # Digests of the sessions that always see the rule, and are not counted.
+    exempt: tuple[str, ...] = ()
+
+
+class TrialsEntered(Event, kw_only=True, frozen=True):
+    session: str
+    entrants: tuple[Entrant, ...]
+
+
+class FatesRecorded(Event, kw_only=True, frozen=True):
+    session: str
+    entrants: tuple[Entrant, ...]
+    # By trial, the fates that these take the place of.
+    replaces: dict[str, Fate] = {}
+
+
+class PairsCounted(Event, kw_only=True, frozen=True):
+    trial: str
+    # New pairs, and earlier ones whose fates have changed. Empty if only a replay was counted.
+    pairs: tuple[Pair, ...]
+    tally: Tally
+
+
+class Replay(Event, kw_only=True, frozen=True):
+    trial: str
+    # How many pairs the trial has had replayed, with this one.
+    number: int
+    case_id: str
+    kind: CaseKind
+
+
+class ReplayRequested(Replay, kw_only=True, frozen=True):
+    pass
+
+
+class ReplayFinished(Replay, kw_only=True, frozen=True):
+    shown: Run
+    control: Run
+
+
+class TrialHeld(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+class VerdictReached(RuleChanged, kw_only=True, frozen=True):
+    pass
+
+
+# The eval set.
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    id: str
+    kind: CaseKind
+    session_id: str
+    trace_id: str
+    captured_at: datetime
+    notice_id: str | None = None
+    signature: str | None = None
+    # The content that holds its `replay_input`: the trace, or an attachment.
+    replay_content: str | None = None
+    # The session's `task_completion` when it was captured.
+    completion: float | None = None
+
+
+class CaseCaptured(Event, kw_only=True, frozen=True):
+    case: Case
+    # Each kind has a ring of slots, so a new case takes the place of the oldest.
+    slot: int
+    replaces: str | None = None
+
+
+class CaseDropped(Event, kw_only=True, frozen=True):
+    """A late outcome has shown that a win was none, or its session has been forgotten."""
+
+    case_id: str
+
+
+class ReplayInputAttached(Event, kw_only=True, frozen=True):
+    case: Case

@@ -1,0 +1,38 @@
+"""What agents say, on the inbound stream."""
+
+from mendloop.domain.arms import Exposure
+from mendloop.domain.events.envelope import SessionEvent
+
+
+class TurnEnded(SessionEvent, kw_only=True, frozen=True):
+    """Its id is also the id of its trace."""
+
+    labels: dict[str, str] = {}
+    scores: dict[str, float] = {}
+    # Why a metric has no score. The key `turn` stands for all of them.
+    unscored: dict[str, str] = {}
+    turn_index: int | None = None
+    replay: bool = False
+
+
+class RulesRead(SessionEvent, kw_only=True, frozen=True):
+    # The rules that it was shown.
+    rule_ids: tuple[str, ...] = ()
+    exposures: tuple[Exposure, ...] = ()
+
+
+class OutcomeReported(SessionEvent, kw_only=True, frozen=True):
+    outcome: float
+    replay: bool = False
+
+
+class SessionEnded(SessionEvent, kw_only=True, frozen=True):
+    idle: bool = False
+
+
+class MishapsCounted(SessionEvent, kw_only=True, frozen=True):
+    """What went wrong in an agent's process, such as reads with no session. Its own session
+    stands for that process.
+    """
+
+    counts: dict[str, int]

@@ -1,0 +1,65 @@
+"""What an operator does in an incident, and housekeeping."""
+
+from datetime import datetime
+
+from mendloop.domain.events.envelope import Event
+
+
+class Intervention(Event, kw_only=True, frozen=True):
+    actor: str
+    reason: str | None = None
+
+
+class RulesPaused(Intervention, kw_only=True, frozen=True):
+    """Until it is lifted, no rule changes and no agent sees a candidate."""
+
+
+class RulesResumed(Intervention, kw_only=True, frozen=True):
+    paused_at: datetime
+
+
+class FindingMuted(Intervention, kw_only=True, frozen=True):
+    signature: str
+    # None is until it is unmuted.
+    until: datetime | None = None
+
+    def holds_at(self, time: datetime) -> bool:
+        return self.until is None or time < self.until
+
+
+class FindingUnmuted(Intervention, kw_only=True, frozen=True):
+    signature: str
+
+
+# Housekeeping.
+
+
+class SessionsExpired(Event, kw_only=True, frozen=True):
+    sessions: tuple[str, ...]
+
+
+class NoticeExpired(Event, kw_only=True, frozen=True):
+    notice_id: str
+    # The traces that it was the last notice to pin.
+    unpinned: tuple[str, ...]
+
+
+class SessionForgotten(Event, kw_only=True, frozen=True):
+    session: str
+    actor: str
+    reason: str | None = None
+
+
+class JobRetried(Event, kw_only=True, frozen=True):
+    """A dead letter was sent again, or with `dropped`, thrown away."""
+
+    letter: str
+    actor: str
+    reason: str | None = None
+    dropped: bool = False
+
+
+class JobDeadLettered(Event, kw_only=True, frozen=True):
+    stream: str
+    entry: str
+    reason: str

@@ -21,6 +21,7 @@ from mendloop.bootstrap import ROLES
 from mendloop.cli.options import Failure, assembled, json_option, opened, with_config
 from mendloop.config import HarnessConfig
 from mendloop.domain import codec
+from mendloop.domain.text import counted
 from mendloop.producers import background
 from mendloop.producers.recordings import open_text
 from mendloop.projections import transfer
@@ -33,10 +34,12 @@ _KINDS = {
     lines.PendingLine: "pending",
     lines.DeadLetterLine: "dead_letters",
 }
-_SUMMARY = (
-    "{events:,} events, {content:,} stored texts, {pending:,} pending events "
-    "and {dead_letters:,} dead letters."
-)
+_NOUNS = {
+    "events": "event",
+    "content": "stored text",
+    "pending": "pending event",
+    "dead_letters": "dead letter",
+}
 _MAX_LINE_CHARS = 256 * 2**20
 
 
@@ -47,6 +50,11 @@ def command() -> None:
 
 def _counts() -> Counter[str]:
     return Counter(dict.fromkeys(_KINDS.values(), 0))
+
+
+def _summary(counts: Counter[str]) -> str:
+    *most, last = (counted(counts[kind], noun) for kind, noun in _NOUNS.items())
+    return f"{', '.join(most)} and {last}"
 
 
 @command.command()
@@ -78,7 +86,7 @@ def export(config: HarnessConfig, file: Path, as_json: bool) -> None:
                 output.write(lines.encode_lines([lines.End(counts.total() + 1)]))
 
     asyncio.run(run())
-    summary = json.dumps(counts) if as_json else f"Exported {_SUMMARY.format(**counts)}"
+    summary = json.dumps(counts) if as_json else f"Exported {_summary(counts)}."
     click.echo(summary, err=str(file) == "-")
 
 
@@ -126,7 +134,7 @@ def import_(config: HarnessConfig, files: Sequence[Path], as_json: bool) -> None
             if parts.store.forgets_jobs and counts["pending"]:
                 with assembled(config, ROLES) as staffed:
                     background.run_sync(staffed.settle_validation(math.inf))
-    click.echo(json.dumps(counts) if as_json else f"Imported {_SUMMARY.format(**counts)}")
+    click.echo(json.dumps(counts) if as_json else f"Imported {_summary(counts)}.")
 
 
 def _check(paths: Sequence[Path]) -> Counter[str]:

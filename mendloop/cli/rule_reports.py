@@ -34,7 +34,7 @@ def show_list(
         say(
             f"Holdout: {ruled['failure_rate']:.1%} of {ruled['sessions']:,} sessions failed with "
             f"rules, and {held['failure_rate']:.1%} of {held['sessions']:,} without. Failures "
-            f"prevented: {prevented['estimate']:,.0f} (95% interval {low:,.0f} to {high:,.0f})."
+            f"prevented: {prevented['estimate']:z,.0f} (95% interval {low:z,.0f} to {high:z,.0f})."
         )
 
 
@@ -50,4 +50,5 @@ def show_rule(rule: Rule, lifecycle: Reply) -> None:
         terminal.show([""], terminal.table(rows, "Arm", "Entered", "Counted", "Failed", indent=2))
     if effect := lifecycle["effect"]:
         estimate, low, high = (100 * value for value in (effect["estimate"], *effect["interval"]))
-        say(f"  Failures prevented per 100: {estimate:.1f} (90% interval {low:.1f} to {high:.1f}).")
+        interval = f"90% interval {low:z.1f} to {high:z.1f}"
+        say(f"  Failures prevented per 100: {estimate:z.1f} ({interval}).")

@@ -199,7 +199,7 @@ def trial(course: Sequence[tuple[datetime, Tally]]) -> tuple[Chart, Chart] | Non
     effect.series.append(Series("90% interval", "band", band))
     means = ((n, time, betting.mean(tally.live) or 0) for n, time, tally in points)
     effect.line(
-        "Estimate", "c0", [(n, m, f"{t:%b %d %H:%M:%S}: {m * 100:+.0f}") for n, t, m in means]
+        "Estimate", "c0", [(n, m, f"{t:%b %d %H:%M:%S}: {m * 100:+z.0f}") for n, t, m in means]
     )
     effect.levels.append((effect.y(0), "no effect"))
     for chart in (arms, effect):

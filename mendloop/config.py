@@ -30,6 +30,11 @@ class SetupError(ValueError):
     """A setting names something that is not there: an extra, a key, a function or a program."""
 
 
+def how_to_install(extra: str) -> str:
+    """By path first, since the name on a package index may be somebody else's."""
+    return f"run `pip install '.[{extra}]'` in a clone of mendloop, or require `mendloop[{extra}]`"
+
+
 def load_function(path: str, setting: str) -> Callable[..., Any]:
     """Imports `module:name`. The working directory is searched last, as it is a user's own."""
     module, _, name = path.partition(":")

@@ -7,7 +7,7 @@ import click
 
 from mendloop import __version__
 from mendloop.cli.options import Failure, with_config
-from mendloop.config import HarnessConfig
+from mendloop.config import HarnessConfig, how_to_install
 from mendloop.toolset.catalogue import ALL_OPERATIONS, TASK_OPERATIONS
 
 
@@ -23,7 +23,7 @@ def command(config: HarnessConfig, everything: bool, session_id: str | None) -> 
     try:
         from mendloop.toolset.mcp_server import serve
     except ImportError as error:
-        raise Failure(f"this needs the mcp extra: pip install 'mendloop[mcp]' ({error})") from None
+        raise Failure(f"this needs the mcp extra: {how_to_install('mcp')} ({error})") from None
     if session_id is not None:
         config = HarnessConfig(**{**dict(config), "session_id": session_id})
     # The thread that reads standard input cannot be cancelled, so a polite Ctrl-C would hang.

@@ -27,7 +27,7 @@ _TICK_S = 0.25
 def command(config: HarnessConfig, host: str | None, port: int | None) -> None:
     """Take OpenTelemetry traces over OTLP/HTTP and publish their turns, until SIGTERM or Ctrl-C.
 
-    With an embedded store it runs the workers too. Protobuf needs `mendloop[otlp]`.
+    With an embedded store it runs the workers too. Protobuf needs the `otlp` extra.
     """
     given = {"receive_host": host, "receive_port": port}
     config = config.model_copy(update={name: v for name, v in given.items() if v is not None})

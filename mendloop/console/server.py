@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from mendloop.bootstrap import store_for
-from mendloop.config import HarnessConfig, SetupError
+from mendloop.config import HarnessConfig, SetupError, how_to_install
 from mendloop.producers import background
 from mendloop.projections.access import Views
 from mendloop.projections.rules import Shelf
@@ -23,10 +23,7 @@ def serving(config: HarnessConfig, operator: str) -> Iterator[str]:
         from mendloop.console.app import build
         from mendloop.console.rendering import Site
     except ImportError as error:
-        raise SetupError(
-            f"the console needs {error.name}: install the extra, with `pip install '.[console]'` "
-            "in a clone of mendloop or `mendloop[console]` in your requirements"
-        ) from error
+        raise SetupError(f"the console needs {error.name}: {how_to_install('console')}") from error
     host, token = config.console_host, config.console_token
     access = Access(host, token.get_secret_value() if token else None, config.console_allowed_hosts)
     with ExitStack() as stack:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from mendloop.config import SetupError
+from mendloop.config import SetupError, how_to_install
 
 _PACKAGES = {"claude-agent-sdk": "claude_agent_sdk", "openai-agents": "agents"}
 
@@ -19,5 +19,5 @@ def needed(extra: str, package: str | None = None) -> Iterator[None]:
         yield
     except ImportError as error:
         raise SetupError(
-            f'this needs the {extra} extra: pip install "mendloop[{extra}]" ({error})'
+            f"this needs the {extra} extra: {how_to_install(extra)} ({error})"
         ) from error

@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 
+from mendloop.config import how_to_install
 from mendloop.producers import snapshots
 from mendloop.producers.readers import otlp
 
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
-NO_PROTOBUF = "protobuf needs an extra: pip install 'mendloop[otlp]', or export as http/json"
+NO_PROTOBUF = f"export as http/json, or for protobuf {how_to_install('otlp')}"
 
 _MAX_MEMBERS = 100
 # Field 2, with a length.

@@ -79,4 +79,4 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     result = CliRunner().invoke(main, ["mcp"])
     assert result.exit_code == 2
-    assert "pip install 'mendloop[mcp]'" in result.stderr
+    assert "pip install '.[mcp]'" in result.stderr

@@ -29,7 +29,7 @@ EXTRAS = {
 @pytest.mark.parametrize("extra", EXTRAS)
 def test_a_missing_extra_gives_the_install_command_and_opens_nothing(extra, monkeypatch):
     monkeypatch.setitem(sys.modules, EXTRAS[extra], None)
-    with pytest.raises(SetupError, match=rf'pip install "mendloop\[{extra}\]"'):
+    with pytest.raises(SetupError, match=rf"pip install '\.\[{extra}\]'"):
         getattr(Harness, f"for_{extra.replace('-', '_')}")()
     assert os.listdir() == []
 

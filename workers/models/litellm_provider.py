@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from mendloop.config import SetupError
+from mendloop.config import SetupError, how_to_install
 from mendloop.domain.events import Usage
 from mendloop.domain.secrets import replace_secrets
 from mendloop.domain.transcript import tokens_in
@@ -35,10 +35,7 @@ def _import_litellm(setting: str) -> Any:
     try:
         litellm: Any = import_module("litellm")
     except ImportError as error:
-        raise SetupError(
-            f"{setting} needs LiteLLM: install the extra, with `pip install '.[llm]'` in a clone "
-            "of mendloop or `mendloop[llm]` in your requirements"
-        ) from error
+        raise SetupError(f"{setting} needs LiteLLM: {how_to_install('llm')}") from error
     # Otherwise it prints to standard output on every error.
     litellm.suppress_debug_info = True
     return litellm

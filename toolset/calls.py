@@ -21,11 +21,7 @@ class Caller:
     @classmethod
     def here(cls, config: HarnessConfig, session_id: object = None, *, is_agent: bool) -> Self:
         """Must run in the caller's own thread or task, where its session is in context."""
-        session, rehearsal = sessions.resolve(session_id, config.session_id), rehearsals.current()
-        if rehearsal is None and session and session.startswith(rehearsals.PREFIX):
-            # Its arm is out of reach, so it gets what both arms share, and enters no live trial.
-            rehearsal = Rehearsal(frozenset())
-        return cls(session, rehearsal, is_agent)
+        return cls(sessions.resolve(session_id, config.session_id), rehearsals.current(), is_agent)
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,10 +24,6 @@ def trial_key(rule_id: str, number: int) -> str:
     return f"{rule_id}/{number}"
 
 
-def rule_of(trial: str) -> str:
-    return trial.rpartition("/")[0]
-
-
 @lru_cache(maxsize=1_024)
 def arm_in(trial: str, session: str) -> Arm:
     return "control" if fraction(trial, session) < 0.5 else "shown"

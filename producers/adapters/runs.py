@@ -97,14 +97,8 @@ class Run:
 
     def spend(self, usage: Any) -> None:
         with tolerated("token usage"), self._lock:
-            old, new = self._usage or Usage(), read_usage(frozen(usage or {"input_tokens": 0}))
-            costs = [cost for cost in (old.cost_usd, new.cost_usd) if cost is not None]
-            self._usage = Usage(
-                old.calls + new.calls,
-                old.input_tokens + new.input_tokens,
-                old.output_tokens + new.output_tokens,
-                sum(costs) if costs else None,
-            )
+            spent = read_usage(frozen(usage or {"input_tokens": 0}))
+            self._usage = (self._usage or Usage()) + spent
 
     def start_call(self, call_id: str | None, name: str, arguments: Any = None) -> Call | None:
         """Finds the call that a model asked for: by its id, or else by its likeness."""

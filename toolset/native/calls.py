@@ -1,7 +1,6 @@
 """Calls an operation as the run that the agent is in, so that its reads and its turn agree."""
 
 import asyncio
-import json
 
 from mendloop.producers.adapters import runs
 from mendloop.toolset.dispatch import ToolArguments, Toolset
@@ -28,7 +27,3 @@ class Dispatch:
     def __deepcopy__(self, memo: object) -> "Dispatch":
         """Frameworks copy an agent with its tools, and the harness must stay one."""
         return self
-
-
-def as_text(reply: Reply) -> str:
-    return json.dumps(reply, ensure_ascii=False, default=str)

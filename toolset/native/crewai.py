@@ -8,7 +8,8 @@ from typing import Any
 from crewai.tools import BaseTool
 from pydantic import BaseModel, ConfigDict, create_model
 
-from mendloop.toolset.native.calls import Dispatch, as_text
+from mendloop.toolset.envelopes import as_json
+from mendloop.toolset.native.calls import Dispatch
 
 Json = dict[str, Any]
 
@@ -26,10 +27,10 @@ def make_tool(spec: Json, dispatch: Dispatch) -> BaseTool:
 
     class HarnessTool(BaseTool):
         def _run(self, /, **arguments: Any) -> str:
-            return as_text(dispatch.sync(name, decoded(arguments)))
+            return as_json(dispatch.sync(name, decoded(arguments)))
 
         async def _arun(self, /, **arguments: Any) -> str:
-            return as_text(await dispatch(name, decoded(arguments)))
+            return as_json(await dispatch(name, decoded(arguments)))
 
     return HarnessTool(
         name=name,

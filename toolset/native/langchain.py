@@ -6,7 +6,8 @@ from langchain_core.tools import StructuredTool
 
 # It teaches `sessions` to find a graph's thread, which the tools need with any harness.
 import mendloop.producers.adapters.langchain  # noqa: F401
-from mendloop.toolset.native.calls import Dispatch, as_text
+from mendloop.toolset.envelopes import as_json
+from mendloop.toolset.native.calls import Dispatch
 
 
 def make_tool(spec: dict[str, Any], dispatch: Dispatch) -> StructuredTool:
@@ -14,10 +15,10 @@ def make_tool(spec: dict[str, Any], dispatch: Dispatch) -> StructuredTool:
     name = spec["name"]
 
     def call(**arguments: Any) -> str:
-        return as_text(dispatch.sync(name, arguments))
+        return as_json(dispatch.sync(name, arguments))
 
     async def call_async(**arguments: Any) -> str:
-        return as_text(await dispatch(name, arguments))
+        return as_json(await dispatch(name, arguments))
 
     return StructuredTool(
         name=name,

@@ -4,12 +4,13 @@ from typing import Any
 
 from agents import FunctionTool
 
-from mendloop.toolset.native.calls import Dispatch, as_text
+from mendloop.toolset.envelopes import as_json
+from mendloop.toolset.native.calls import Dispatch
 
 
 def make_tool(spec: dict[str, Any], dispatch: Dispatch) -> FunctionTool:
     async def call(context: Any, arguments: str) -> str:
-        return as_text(await dispatch(spec["name"], arguments))
+        return as_json(await dispatch(spec["name"], arguments))
 
     return FunctionTool(
         name=spec["name"],

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
+from typing import get_args
 
 from mendloop.config import HarnessConfig
 from mendloop.domain import replays, verdicts
@@ -50,12 +51,7 @@ def patience(config: HarnessConfig) -> Patience:
 
 class Validator:
     stage: Stage = "validator"
-    accepts: tuple[type[Prompt], ...] = (
-        FatesRecorded,
-        TrialStarted,
-        ReplayFinished,
-        ReplayInputAttached,
-    )
+    accepts: tuple[type[Prompt], ...] = get_args(Prompt)
     batch_size = 200
     capacity = 1
 

@@ -20,6 +20,22 @@ def test_the_sample_runs(name, caplog):
     assert caplog.text == ""
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (path or page.name)
+            assert target.exists(), f"{page.name}: {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+    assert [
+        page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()
+    ] == []
+
+
 def test_the_settings_table_matches_the_config():
     table = (REPOSITORY / "docs" / "settings.md").read_text().partition("## Limits")[0]
     documented = dict(re.findall(r"^\| `(\w+)` \|(?: `(.*?)`)? \|", table, re.M))

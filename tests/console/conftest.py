@@ -14,7 +14,7 @@ def open_console():
 
         def open_console(**settings):
             config = HarnessConfig(**settings, console_port=0)
-            address = stack.enter_context(serving(config, "ana"))
+            address = stack.enter_context(serving(config, "on-call"))
             return stack.enter_context(
                 httpx.Client(base_url=address, trust_env=False, verify=False)
             )

@@ -58,9 +58,9 @@ async def test_a_rule_is_approved_charted_and_retired(on_redis, open_harness, op
     page = console.get(f"/rules/{rule}").text
     assert all(part in page for part in ("series band", "Without it", "With it"))
     assert post(console, "retire", rule=rule, reason="bad\x1b").status_code == 400
-    post(console, "retire", rule=rule, reason="drill", by="bo")
+    post(console, "retire", rule=rule, reason="drill", by="release-owner")
     (retired,) = await events(harness, "rule_retired")
-    assert (retired.actor, retired.reason) == ("bo (console)", "drill")
+    assert (retired.actor, retired.reason) == ("release-owner (console)", "drill")
     assert post(console, "approve", rule=rule).status_code == 409
 
 
@@ -69,10 +69,10 @@ async def test_the_switches_are_on_the_pages(on_redis, open_harness, open_consol
     signature = (await settled(harness, double_charge("s"))).notices[0].signature
     post(console, "pause")
     post(console, "mute", signature=signature)
-    assert all(word in console.get("/mailbox").text for word in ("Paused", "muted by ana"))
+    assert all(word in console.get("/mailbox").text for word in ("Paused", "muted by on-call"))
     post(console, "unmute", signature=signature)
     post(console, "resume")
-    assert not any(word in console.get("/mailbox").text for word in ("Paused", "muted by ana"))
+    assert not any(word in console.get("/mailbox").text for word in ("Paused", "muted by on-call"))
 
 
 async def test_lists_are_paged_with_no_gap(on_redis, open_harness, open_console):

@@ -14,7 +14,7 @@ SIGNATURE = "repeat:tool_use:charge_card"
 async def test_a_pause_hides_candidates_and_leaves_only_an_operators_retire(fleet, on_redis):
     active, candidate = await add(fleet, "Name the bank in each refund."), await add(fleet)
     await report(on_redis, "rules", "promote", active)
-    assert (await report(on_redis, "pause", "--by", "ana", "--reason", "drill"))["changed"]
+    assert (await report(on_redis, "pause", "--by", "on-call", "--reason", "drill"))["changed"]
     assert not (await report(on_redis, "pause"))["changed"]
 
     for session in (f"s{number}" for number in range(12)):
@@ -32,7 +32,7 @@ async def test_a_pause_hides_candidates_and_leaves_only_an_operators_retire(flee
         assert "paused" in (await agent.call(name, arguments))["error"]
     assert "paused" in await refusal(on_redis, "rules", "promote", candidate)
     assert (await report(on_redis, "rules", "retire", active))["rule"]["status"] == "retired"
-    assert (await report(on_redis, "status"))["paused"]["actor"] == "ana"
+    assert (await report(on_redis, "status"))["paused"]["actor"] == "on-call"
 
     assert (await report(on_redis, "resume"))["changed"]
     assert not (await report(on_redis, "resume"))["changed"]

@@ -9,7 +9,6 @@ from mendloop.cli.options import json_option, with_config
 from mendloop.cli.terminal import COLOURS, Styled
 from mendloop.cli.visiting import visit
 from mendloop.config import HarnessConfig
-from mendloop.domain.text import printable
 from mendloop.incident.story import Story, Teller
 from mendloop.projections.access import Views
 from mendloop.projections.rules import Shelf
@@ -44,6 +43,5 @@ def command(config: HarnessConfig, name: str, since: str | None, as_json: bool) 
         stage = Styled(beat.stage, f"bold {COLOURS.get(beat.tone, '')}")
         rows.append((when, stage, f"[{beat.session}] " * elsewhere + beat.text))
     terminal.say(Styled(f"{story.kind.title()} {story.id}", "bold"), story.headline, "")
-    terminal.show(terminal.table(rows), terminal.lines("", *story.standing))
-    for undo in story.undo:
-        click.secho(printable(f"To undo: {undo}"), fg="cyan")
+    undo = (Styled(f"To undo: {command}", "cyan", whole=True) for command in story.undo)
+    terminal.show(terminal.table(rows), terminal.lines("", *story.standing, *undo))

@@ -84,7 +84,7 @@ def _changes(found: Status) -> Iterator[tuple[Cell, Cell]]:
             more = "..." * (len(change.rule) > _QUOTED)
             yield "", Styled(f'"{change.rule[:_QUOTED]}{more}"', "dim")
         if change.undo:
-            yield "", Styled(f"undo: {change.undo}", "cyan")
+            yield "", Styled(f"undo: {change.undo}", "cyan", whole=True)
 
 
 def _stages(found: Status) -> list[str]:

@@ -17,7 +17,7 @@ import click
 from mendloop.cli import times
 from mendloop.cli.options import Failure, with_config
 from mendloop.cli.streaming import until_stopped
-from mendloop.cli.terminal import COLOURS
+from mendloop.cli.terminal import COLOURS, painted
 from mendloop.cli.visiting import visit
 from mendloop.config import HarnessConfig
 from mendloop.domain.findings import Severity
@@ -153,9 +153,9 @@ def _json(entry: Entry) -> str:
 
 
 def _line(entry: Entry) -> str:
-    time = click.style(f"{journal.entry_time(entry.id):%m-%d %H:%M:%S}Z", dim=True)
+    time = painted(f"{journal.entry_time(entry.id):%m-%d %H:%M:%S}Z", "dim")
     if (event := entry.event) is None:
         return f"{time}  {'unreadable':17}  entry {entry.id} holds no event that can be read"
-    kind = click.style(f"{event.type_name():17}", fg=COLOURS.get(wording.tone(event)))
+    kind = painted(f"{event.type_name():17}", COLOURS.get(wording.tone(event), ""))
     where = f"[{event.session}] " if event.session else ""
     return f"{time}  {kind}  {printable(where + wording.sentence(event))}"

@@ -6,8 +6,9 @@ import json
 import click
 from redis.exceptions import RedisError
 
-from mendloop.cli import status_report, terminal, times
+from mendloop.cli import terminal, times
 from mendloop.cli.options import Failure, json_option, with_config
+from mendloop.cli.status_report import Report
 from mendloop.cli.streaming import until_stopped
 from mendloop.cli.terminal import Styled
 from mendloop.cli.visiting import visit
@@ -18,7 +19,6 @@ from mendloop.logs import describe
 from mendloop.projections.access import Views
 from mendloop.projections.rules import Shelf
 from mendloop.store.clock import now
-from mendloop.toolset.operation import plain
 
 _REFRESH_S = 2
 
@@ -35,37 +35,33 @@ def command(
     """Show what is failing, which rules changed, and how the pipeline is doing."""
     times.moment(since)
 
-    async def report(views: Views, shelf: Shelf) -> list[str]:
+    async def look(views: Views, shelf: Shelf) -> Report:
         book, sample = await shelf.current(), await Sample.since(views, times.moment(since))
-        if label and sample.labels and label not in (known := [*sample.labels, BY_RULE]):
-            raise Failure(f"no recent turn has the label {label[:80]!r}: try {', '.join(known)}")
         _, periods = await over_time(views, sample, now())
         found = await status.gather(views, book, sample, periods)
-        split = sample.split(label) if label else {}
-        if not as_json:
-            return status_report.render(found, label, split, book)
-        by = {"by": {"label": label, "groups": plain(split)}} if label else {}
-        return [json.dumps(plain(found) | by)]
+        return Report(found, book, sample.labels, label, sample.split(label) if label else {})
 
     async def work(views: Views) -> None:
-        shelf = Shelf(views)
-        terminal.show(await report(views, shelf))
-        while watch:
+        shelf, lost = Shelf(views), None
+        report = await look(views, shelf)
+        if label and report.labels and label not in (known := [*report.labels, BY_RULE]):
+            raise Failure(f"no recent turn has the label {label[:80]!r}: try {', '.join(known)}")
+        while True:
+            if as_json:
+                click.echo(json.dumps({"error": lost} if lost else report.plain()))
+            elif watch:
+                # The last report stays under the warning: it may say why Redis went away.
+                warning = terminal.lines(Styled(lost, "bold red")) if lost else []
+                terminal.redraw([*warning, *version] for version in report.versions())
+            else:
+                terminal.show(report.render())
+            if not watch:
+                return
             await asyncio.sleep(_REFRESH_S)
             try:
-                shown = await report(views, shelf)
+                report, lost = await look(views, shelf), None
             except RedisError as error:
                 lost = f"cannot use Redis, and will keep trying: {describe(error)}"
-                shown = (
-                    [json.dumps({"error": lost})]
-                    if as_json
-                    else terminal.lines(Styled(lost, "red"))
-                )
-            if not as_json:
-                # It does nothing in a pipe.
-                click.clear()
-                click.echo()
-            terminal.show(shown)
 
     with until_stopped():
         visit(config, work)

@@ -1,40 +1,65 @@
 """A namespace's status, printed for people."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
 
 from mendloop.bootstrap import ROLES
 from mendloop.cli.terminal import Cell, Styled, counted, lines, table
 from mendloop.incident.rates import SAMPLE_EVENTS, Rates
-from mendloop.incident.status import Status
+from mendloop.incident.status import Change, Status
 from mendloop.incident.wording import ago, percent, sentence, span
 from mendloop.projections.rules import Book
+from mendloop.toolset.operation import Reply, plain
 
 _GROUPS = 20
 _QUOTED = 130
+# During an incident the latest is the pause, and the one before it is the suspect.
+_FEWEST_CHANGES = 2
 
 
-def render(found: Status, label: str | None, split: Mapping[str, Rates], book: Book) -> list[str]:
-    parts: list[Cell] = [
-        Styled(f"{found.namespace} at {found.store}, {found.time:%Y-%m-%d %H:%M:%S} UTC", "bold")
-    ]
+@dataclass(frozen=True, slots=True)
+class Report:
+    found: Status
+    book: Book
+    # Those that recent turns have, and the one that `split` is by.
+    labels: Sequence[str]
+    label: str | None
+    split: Mapping[str, Rates]
+
+    def plain(self) -> Reply:
+        by = {"by": {"label": self.label, "groups": plain(self.split)}} if self.label else {}
+        return {**plain(self.found), **by}
+
+    def versions(self) -> Iterator[list[str]]:
+        """The whole report, and then shorter ones, with fewer of the older changes."""
+        yield self.render()
+        yield from map(self.render, range(len(self.found.changes) - 1, _FEWEST_CHANGES - 1, -1))
+
+    def render(self, most_changes: int | None = None) -> list[str]:
+        found, label = self.found, self.label
+        period = f"the last {span((found.time - found.since).total_seconds())}"
+        period += f" (the latest {SAMPLE_EVENTS:,} events)" * found.sampled
+        changes = table(_changes(found.changes[:most_changes], found.time), indent=2)
+        sections: dict[str, list[str]] = {
+            f"Failing in {period}": lines(*_failing(found), indent=2),
+            **({f"By {label}": _split(label, self.split, self.book)} if label else {}),
+            "Latest rule changes": changes or lines("None.", indent=2),
+            "Pipeline": [*_stages(found), "", *_counts(found)],
+        }
+        printed = lines(*_heading(found))
+        for heading, body in sections.items():
+            printed += [*lines("", Styled(heading, "bold")), *body]
+        return printed
+
+
+def _heading(found: Status) -> Iterator[Cell]:
+    yield Styled(f"{found.namespace} at {found.store}, {found.time:%Y-%m-%d %H:%M:%S} UTC", "bold")
+    yield from (Styled(said, "bold red") for said in found.holdups)
     if pause := found.paused:
-        parts.append(
-            Styled(f"PAUSED {ago(pause.time, found.time)} ({sentence(pause)})", "bold red")
-        )
-    parts += [Styled(sentence(mute), "yellow") for mute in found.muted]
-    period = f"the last {span((found.time - found.since).total_seconds())}"
-    period += f" (the latest {SAMPLE_EVENTS:,} events)" * found.sampled
-    sections: dict[str, list[str]] = {
-        f"Failing in {period}": lines(*_failing(found), indent=2),
-        **({f"By {label}": _split(label, split, book)} if label else {}),
-        "Latest rule changes": table(_changes(found), indent=2) or lines("None.", indent=2),
-        "Pipeline": [*_stages(found), "", *_counts(found)],
-    }
-    printed = lines(*parts)
-    for heading, body in sections.items():
-        printed += [*lines("", Styled(heading, "bold")), *body]
-    return printed
+        yield Styled(f"PAUSED {ago(pause.time, found.time)} ({sentence(pause)})", "bold red")
+    yield from (Styled(sentence(mute), "yellow") for mute in found.muted)
 
 
 def _turns(rates: Rates) -> str:
@@ -52,7 +77,7 @@ def _failing(found: Status) -> Iterator[Cell]:
         *([f"{_outcomes(rates)} outcomes were failures."] if rates.outcomes else []),
         *([f"{counted(rates.unscored_turns, 'turn')} got no score."] * bool(rates.unscored_turns)),
     ]
-    yield Styled(" ".join(said) or "There was no turn. Look further back with --since 1d.")
+    yield Styled(" ".join(said) or "No turn was scored. Look further back with --since 1d.")
     for rise in found.rises:
         yield Styled(f"{rise.sentence} ({ago(rise.since, found.time)}).", "bold red")
     for failing in found.failing:
@@ -72,15 +97,18 @@ def _split(label: str, split: Mapping[str, Rates], book: Book) -> list[str]:
     for group, rates in islice(split.items(), _GROUPS):
         name = f"{group} ({rule.status})" if (rule := book.by_id.get(group)) else group
         rows.append((name, _turns(rates), _outcomes(rates)))
+    printed = table(rows, label, "turns with a finding", "failed outcomes", indent=2)
     if len(split) > _GROUPS:
-        rows.append((f"and {len(split) - _GROUPS:,} more, in --json",))
-    return table(rows, label, "turns with a finding", "failed outcomes", indent=2)
+        printed += lines(f"and {len(split) - _GROUPS:,} more, in --json", indent=2)
+    return printed
 
 
-def _changes(found: Status) -> Iterator[tuple[Cell, Cell]]:
-    for change in found.changes:
-        yield Styled(ago(change.time, found.time), "dim"), change.text
-        if change.rule:
+def _changes(changes: Sequence[Change], now: datetime) -> Iterator[tuple[Cell, Cell]]:
+    quoted = set()
+    for change in changes:
+        yield Styled(ago(change.time, now), "dim"), change.text
+        if change.rule and change.rule not in quoted:
+            quoted.add(change.rule)
             more = "..." * (len(change.rule) > _QUOTED)
             yield "", Styled(f'"{change.rule[:_QUOTED]}{more}"', "dim")
         if change.undo:
@@ -92,7 +120,7 @@ def _stages(found: Status) -> list[str]:
     for name, stage in found.stages.items():
         if name in ROLES or stage.lag:
             age = span(stage.oldest_job_s) if stage.lag else "-"
-            alarm = "red" if stage.lag and not stage.workers else ""
+            alarm = "red" if stage.unstaffed or stage.behind else ""
             rows.append(
                 [Styled(cell, alarm) for cell in (name, str(stage.workers), f"{stage.lag:,}", age)]
             )

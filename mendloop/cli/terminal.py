@@ -1,5 +1,6 @@
 """Output for people. Nothing that passes through here is read as an escape code."""
 
+import math
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count, zip_longest
+from itertools import accumulate, count, zip_longest
 
 import click
 
@@ -25,6 +26,7 @@ _NARROWEST = 8
 # A command in backticks counts as one word, so that it can be copied.
 _WORD = re.compile(r"( *)((?:`[^`]{1,70}`|[^ ])+)")
 _NO_WIDTH = ("Mn", "Me", "Cf")
+_HOME_AND_ERASE = "\x1b[H\x1b[J"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,25 @@ def show(*blocks: Iterable[str]) -> None:
 
 def say(*cells: Cell, indent: int = 0) -> None:
     show(lines(*cells, indent=indent))
+
+
+def redraw(versions: Iterable[Sequence[str]]) -> None:
+    """Fills the screen with the first that fits, or the top of the last. A pipe gets the first."""
+    if not sys.stdout.isatty():
+        show(next(iter(versions)), [""])
+        return
+    columns, rows = shutil.get_terminal_size()
+    for shown in versions:
+        heights = [math.ceil(_width(click.unstyle(line)) / columns) or 1 for line in shown]
+        # The cursor takes a row.
+        if sum(heights) < rows:
+            break
+    else:
+        kept = sum(height < rows - 1 for height in accumulate(heights))
+        hidden = f"({counted(len(shown) - kept, 'more line')} in a taller window)"
+        shown = [*shown[:kept], painted(hidden[:columns], "dim")]
+    # In one write with the text, so that the screen is never seen blank.
+    click.echo(_HOME_AND_ERASE + "\n".join(shown))
 
 
 @contextmanager

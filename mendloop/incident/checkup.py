@@ -25,7 +25,6 @@ from mendloop.toolset.sight import is_released
 from mendloop.workers.models.litellm_provider import LiteLLM
 from mendloop.workers.models.provider import ModelError, Request
 
-_BEHIND_S = 60
 _NEARLY_FULL = 0.9
 _SESSIONS_SAMPLED = 200
 _FEWEST_SESSIONS = 5
@@ -109,7 +108,7 @@ async def _persistence(store: Store, info: dict[str, Any]) -> Check:
 
 def _staffing(store: Store, stages: dict[str, status.StageStatus]) -> Iterator[Check]:
     missing = [role for role in ROLES if not stages[role].workers]
-    if stages["replay"].lag and not stages["replay"].workers:
+    if stages["replay"].unstaffed:
         missing.append("replay")
     waiting = sum(stages[role].lag for role in missing)
     if not missing:
@@ -120,7 +119,7 @@ def _staffing(store: Store, stages: dict[str, status.StageStatus]) -> Iterator[C
     else:
         yield Check("workers", "ok", "No job is waiting. The workers run inside the agent.")
     for name, stage in stages.items():
-        if stage.workers and stage.oldest_job_s > _BEHIND_S:
+        if stage.behind:
             found = f"The {name} stage is {span(stage.oldest_job_s)} behind."
             yield Check("lag", "warning", found, "Read its workers' logs, or start more of them.")
 

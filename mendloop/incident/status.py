@@ -10,6 +10,7 @@ from mendloop.domain import events
 from mendloop.domain.events import Event, FindingMuted, RuleChanged, RulesPaused, Usage
 from mendloop.domain.findings import Severity, typical
 from mendloop.domain.rules import RuleStatus
+from mendloop.domain.text import counted
 from mendloop.incident import rates, wording
 from mendloop.incident.rates import Rates, Rise, Sample
 from mendloop.projections import mailbox, recent, spend, totals
@@ -21,6 +22,7 @@ from mendloop.toolset import standing
 from mendloop.toolset.operation import Reply
 
 _LISTED = 6
+_BEHIND_S = 60
 _CHANGES = (
     *(events.RuleAdded, events.RuleApproved, events.RulePromoted, events.RuleRetired),
     *(events.TrialStarted, events.TrialHeld, events.RulesPaused, events.RulesResumed),
@@ -31,6 +33,14 @@ class StageStatus(Struct, frozen=True):
     workers: int
     lag: int
     oldest_job_s: float
+
+    @property
+    def unstaffed(self) -> bool:
+        return bool(self.lag) and not self.workers
+
+    @property
+    def behind(self) -> bool:
+        return bool(self.workers) and self.oldest_job_s > _BEHIND_S
 
 
 class Failing(Struct, frozen=True):
@@ -81,6 +91,17 @@ class Status(Struct, frozen=True, kw_only=True):
     readership: Reply
     spend_today: Usage
     budget_spent: bool
+
+    @property
+    def holdups(self) -> list[str]:
+        """To be said first: while jobs wait, the rates show a calm that may not be there."""
+        said = []
+        for name, stage in self.stages.items():
+            if stage.unstaffed:
+                said.append(f"No {name} worker is alive, with {counted(stage.lag, 'job')} waiting.")
+            elif stage.behind:
+                said.append(f"The {name} stage is {wording.span(stage.oldest_job_s)} behind.")
+        return [f"{sentence} Run `mendloop doctor`." for sentence in said]
 
 
 async def stages(views: Views) -> tuple[list[presence.Heartbeat], dict[str, StageStatus]]:

@@ -1,4 +1,13 @@
+import os
+import pty
+import subprocess
+import sys
+
+import click
+import pytest
+
 from mendloop.incident import rates
+from tests import rig
 from tests.operating import report, run
 from tests.rig import settled
 from tests.talk import double_charge, turn
@@ -42,6 +51,35 @@ async def test_lag_shows_where_no_worker_runs(on_redis, open_harness):
     await agent.flush()
     stage = (await report(on_redis, "status"))["stages"]["evaluator"]
     assert (stage["workers"], stage["lag"]) == (0, 1)
+    second_line = (await run(on_redis, "status")).stdout.splitlines()[1]
+    assert second_line == "No evaluator worker is alive, with 1 job waiting. Run `mendloop doctor`."
+
+
+@pytest.mark.extended
+async def test_watching_keeps_the_top_on_a_small_screen_and_through_an_outage(
+    own_server, open_harness
+):
+    settings = {"redis_url": own_server.start().url}
+    with open_harness(**settings, run_workers=True) as harness:
+        await settled(harness, double_charge("s"))
+    ours, theirs = pty.openpty()
+    size, drawn = {"COLUMNS": "80", "LINES": "24"}, b""
+    command = [sys.executable, "-m", "mendloop", "status", "--watch"]
+    with subprocess.Popen(command, env=rig.environment(settings) | size, stdout=theirs) as process:
+        os.close(theirs)
+        try:
+            while drawn.count(b"taller window)") < 2:
+                drawn += os.read(ours, 4_096)
+                own_server.kill()
+        finally:
+            process.kill()
+            os.close(ours)
+    before, after = (click.unstyle(frame) for frame in drawn.decode().split("\x1b[H")[1:3])
+    assert after.startswith("cannot use Redis")
+    for frame in (before, after):
+        assert "repeat:tool_use:charge_card" in frame
+        assert "undo: mendloop rules retire r-" in frame
+        assert frame.count("\n") < 24
 
 
 async def test_a_busy_journal_is_sampled_and_says_so(fleet, on_redis, monkeypatch):

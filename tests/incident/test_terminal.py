@@ -61,3 +61,11 @@ def test_colour_can_be_turned_off(screen, monkeypatch, name, value):
     assert terminal.lines(Styled("bad", "red")) == ["\x1b[31mbad\x1b[0m"]
     monkeypatch.setenv(name, value)
     assert terminal.lines(Styled("bad", "red")) == ["bad"]
+
+
+def test_a_redraw_takes_the_first_version_that_fits_or_the_top_of_the_last(screen, capsys):
+    screen(40, rows=5)
+    terminal.redraw([list("abcde"), ["a", "b" * 41, "c", "d"], list("abc"), ["a"]])
+    assert click.unstyle(capsys.readouterr().out) == "a\nb\nc\n"
+    terminal.redraw([list("abcdefg")])
+    assert click.unstyle(capsys.readouterr().out) == "a\nb\nc\n(4 more lines in a taller window)\n"

@@ -30,7 +30,7 @@ def command(config: HarnessConfig, no_models: bool, as_json: bool) -> None:
 
     async def run() -> list[Check]:
         async with opened(config) as store:
-            return [check async for check in examine(Views(store), call_models=not no_models)]
+            return await examine(Views(store), call_models=not no_models)
 
     try:
         checks = asyncio.run(run())

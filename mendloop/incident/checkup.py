@@ -1,17 +1,17 @@
 """The reasons why nothing happens, each with its fix."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from statistics import median_low
 from typing import Any, Literal
 
 from msgspec import Struct
-from redis.exceptions import ResponseError
+from redis.exceptions import OutOfMemoryError, ResponseError
 
 from mendloop.bootstrap import ROLES
 from mendloop.config import HarnessConfig, SetupError
-from mendloop.domain.events import ModelCalled, Result
+from mendloop.domain.events import WHOLE_TURN, ModelCalled, Result, TurnScored
 from mendloop.domain.text import counted
 from mendloop.incident import status
 from mendloop.incident.wording import ago, span
@@ -26,6 +26,8 @@ from mendloop.workers.models.litellm_provider import LiteLLM
 from mendloop.workers.models.provider import ModelError, Request
 
 _NEARLY_FULL = 0.9
+_QUIET_S = 900
+_TURNS_SAMPLED = 100
 _SESSIONS_SAMPLED = 200
 _FEWEST_SESSIONS = 5
 _MOSTLY = 0.8
@@ -42,26 +44,38 @@ class Check(Struct, frozen=True):
     fix: str | None = None
 
 
-async def examine(views: Views, *, call_models: bool = True) -> AsyncIterator[Check]:
+async def examine(views: Views, *, call_models: bool = True) -> list[Check]:
+    store, config = views.store, views.store.config
+    await store.redis.exists(store.keys.journal)
+    checks = [Check("redis", "ok", f"{store.name} answers.")]
+    checks += await _server(store) if store.remote else ()
+    try:
+        checks += await _fleet(views)
+    except OutOfMemoryError:
+        # A full Redis 7.0 refuses every transaction, even one that only reads.
+        found = f"{store.name} is full and refuses to be read, so the fleet was not checked."
+        checks[0] = Check("redis", "fault", found, "Raise maxmemory, and run this again.")
+    for role in ("judge", "repair") if call_models else ():
+        if getattr(config, f"{role}_model"):
+            checks.append(await _call(config, role))
+    return checks
+
+
+async def _fleet(views: Views) -> list[Check]:
     store, config = views.store, views.store.config
     book, (live, stages) = await Shelf(views).current(), await status.stages(views)
     # The workers' settings are the ones that count, and this shell's may be others.
     settings = live[0].settings if live else config.agreed
-    yield Check("redis", "ok", f"{store.name} answers.")
-    for check in (
-        *(await _server(store) if store.remote else ()),
+    return [
         *_staffing(store, stages),
         _agreement(live),
-        *await _traffic(views),
+        *await _turns(views),
+        *await _losses(views),
         await _length(views, int(settings.get("gate_window", config.gate_window))),
         await _readership(views, book),
         *_switches(book, config, settings),
         *await _model_record(views),
-    ):
-        yield check
-    for role in ("judge", "repair") if call_models else ():
-        if getattr(config, f"{role}_model"):
-            yield await _call(config, role)
+    ]
 
 
 async def _server(store: Store) -> list[Check]:
@@ -144,14 +158,35 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-async def _traffic(views: Views) -> list[Check]:
+async def _turns(views: Views) -> list[Check]:
+    events = await recent.events(views, [TurnScored.type_name()], _TURNS_SAMPLED)
+    turns = [event for event in events if isinstance(event, TurnScored)]
+    fix = "Give the agents this HARNESS_REDIS_URL and HARNESS_NAMESPACE, and start workers."
+    if not turns:
+        found = f"No turn has been scored in the namespace {views.store.config.namespace!r}."
+        return [Check("turns", "fault", found, fix)]
+    found = f"The last turn was {ago(turns[-1].time, now())}."
+    if (now() - turns[-1].time).total_seconds() > _QUIET_S:
+        fix = "See that the agents are running, with this HARNESS_REDIS_URL and HARNESS_NAMESPACE."
+        return [Check("turns", "warning", found, fix), _scoring(turns)]
+    return [Check("turns", "ok", found), _scoring(turns)]
+
+
+def _scoring(turns: Sequence[TurnScored]) -> Check:
+    last = f"the last {counted(len(turns), 'turn')}"
+    gaps = Counter(gap for turn in turns for gap in turn.all_unscored.items())
+    if not gaps:
+        return Check("scoring", "ok", f"Nothing went unscored in {last}.")
+    blind = sum(WHOLE_TURN in turn.unscored for turn in turns) >= _MOSTLY * len(turns)
+    (what, why), count = gaps.most_common(1)[0]
+    what = "The whole turn" if what == WHOLE_TURN else what
+    found = f"{what} went unscored in {count} of {last}: {why.rstrip('.')}."
+    fix = "Mend that cause. `mendloop tail --type turn_scored` gives each turn's."
+    return Check("scoring", "fault" if blind else "warning", found, fix)
+
+
+async def _losses(views: Views) -> list[Check]:
     store, mishaps, checks = views.store, await sessions.mishaps(views, now()), []
-    if last := await recent.events(views, ["turn_scored"], 1):
-        checks.append(Check("turns", "ok", f"The last turn was {ago(last[0].time, now())}."))
-    else:
-        found = f"No turn has been scored in the namespace {store.config.namespace!r}."
-        fix = "Give the agents this HARNESS_REDIS_URL and HARNESS_NAMESPACE, and start workers."
-        checks.append(Check("turns", "fault", found, fix))
     fix = "Pass session_id, or run the agent inside `with mendloop.session(id):`."
     if lost := mishaps.get("events_without_session"):
         found = f"{counted(lost, 'event')} had no session since yesterday, and went unscored."

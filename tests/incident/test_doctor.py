@@ -1,8 +1,11 @@
 import json
+from datetime import timedelta
 
 import pytest
 
+from mendloop.incident import checkup
 from mendloop.store import presence
+from mendloop.store.clock import now
 from mendloop.testing import Answer
 from tests import judging, rig
 from tests.operating import refusal, run
@@ -51,6 +54,23 @@ async def test_a_forgetful_redis_is_found_with_what_it_allows(tmp_path, forbidde
         server.kill()
     states = {name: said.partition(":")[0] for name, said in found.items()}
     assert states == {**expected, "workers": "fault", "turns": "fault"}
+
+
+async def test_a_full_redis_is_told_from_one_that_is_away(own_server, open_harness):
+    settings = {"redis_url": own_server.start().url}
+    await on_store(open_harness(**settings), lambda store: store.redis.config_set("maxmemory", 1))
+    assert "of maxmemory" in (await troubles(settings))["eviction"]
+
+
+async def test_unscored_turns_and_silence_are_not_healthy(fleet, on_redis, monkeypatch):
+    await settled(fleet, {"session_id": "s", "messages": []})
+    said = "The whole turn went unscored in 1 of the last {}: it holds nothing to score."
+    assert (await troubles(on_redis))["scoring"] == "fault: " + said.format("1 turn")
+    await settled(fleet, turn("s"))
+    monkeypatch.setattr(checkup, "now", lambda: now() + timedelta(hours=3))
+    found = await troubles(on_redis)
+    assert found["scoring"] == "warning: " + said.format("2 turns")
+    assert found["turns"] == "warning: The last turn was 3 h ago."
 
 
 async def test_it_finds_what_keeps_a_working_fleet_from_healing(fleet, on_redis, open_harness):

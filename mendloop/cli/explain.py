@@ -25,7 +25,7 @@ def command(config: HarnessConfig, name: str, since: str | None, as_json: bool) 
 
     ID may also be a trace's id, or a signature.
     """
-    start = times.moment(since) if since else None
+    start = times.past(since) if since else None
 
     async def tell(views: Views) -> Story:
         # Bytes that are no UTF-8 cannot be sent to Redis as they are.

@@ -33,10 +33,10 @@ def command(
     config: HarnessConfig, label: str | None, since: str, watch: bool, as_json: bool
 ) -> None:
     """Show what is failing, which rules changed, and how the pipeline is doing."""
-    times.moment(since)
+    times.past(since)
 
     async def look(views: Views, shelf: Shelf) -> Report:
-        book, sample = await shelf.current(), await Sample.since(views, times.moment(since))
+        book, sample = await shelf.current(), await Sample.since(views, times.past(since))
         _, periods = await over_time(views, sample, now())
         found = await status.gather(views, book, sample, periods)
         return Report(found, book, sample.labels, label, sample.split(label) if label else {})

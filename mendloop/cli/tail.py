@@ -45,7 +45,7 @@ _PIPE_CHECK_S = 0.5
 @click.option("--severity", type=click.Choice(get_args(Severity)), help="This, or graver.")
 @click.option("--rule", "rules", multiple=True, metavar="ID", help="Events that name it.")
 @click.option("--label", "labels", multiple=True, metavar="NAME=VALUE")
-@click.option("--since", metavar="WHEN", help="15m, an ISO time, or after an entry or event id.")
+@click.option("--since", metavar="WHEN", help="15m, a UTC time, or after an entry or event id.")
 @click.option("--follow/--no-follow", default=True, help="Wait for more, or stop at the end.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @with_config
@@ -116,7 +116,7 @@ def _start(since: str) -> str:
     is_entry = _ENTRY.fullmatch(since) and (len(since) > _SHORTEST_ENTRY or since == journal.START)
     if is_entry or _EVENT.fullmatch(since):
         return since
-    return journal.START if since == "0" else journal.entry_at(times.moment(since))
+    return journal.START if since == "0" else journal.entry_at(times.past(since))
 
 
 async def _explain_silence(views: Views, sessions: Sequence[str]) -> None:

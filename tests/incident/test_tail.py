@@ -42,7 +42,7 @@ async def test_each_filter_keeps_what_it_names(fleet, on_redis, open_harness):
     for since in (everything[0]["entry"], everything[0]["id"]):
         assert await tail(on_redis, "--since", since) == everything[1:]
     assert await tail(on_redis, "--since", "15m") == everything
-    assert await types("--since", "2999-01-01T00:00Z") == []
+    assert await types("--since", "0s") == []
 
 
 async def test_it_reads_a_pipeline_stream_and_takes_no_job(on_redis, open_harness):
@@ -96,6 +96,10 @@ async def test_a_mistake_in_an_option_gets_a_sentence(fleet, on_redis):
         ("tail", "--rule", "r-1"): "no rule",
         ("tail", "--no-follow", "--session", "z"): "no session",
         ("status", "--since", "soon"): "is no time",
+        ("status", "--since", "25:00"): "is no time",
+        ("status", "--since", "2999-01-01"): "in the future",
+        ("tail", "--since", "2999-01-01T00:00Z"): "in the future",
+        ("explain", "s", "--since", "2999-01-01"): "in the future",
         ("status", "--by", "replicas"): "try replica",
         ("explain", "n-1"): "no session, notice or rule",
         ("explain", "\udcff"): "no session, notice or rule",

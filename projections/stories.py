@@ -1,5 +1,6 @@
 """The stories view: the events of each notice and rule, and the rules that each session read."""
 
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -63,8 +64,7 @@ def fold(event: Event, body: bytes, view: ViewWriter) -> None:
             view.delete(_reads_key(session))
 
 
-async def _events(views: Views, key: str) -> list[Event]:
-    (bodies,) = await views.read(("HVALS", key))
+def _in_order(bodies: Iterable[bytes]) -> list[Event]:
     return sorted(map(codec.decode, bodies), key=lambda event: event.time)
 
 
@@ -75,12 +75,14 @@ async def of_rule(views: Views, rule_id: str) -> list[Event]:
 
 async def of_notice(views: Views, notice_id: str) -> list[Event]:
     """Empty once it has expired."""
-    return await _events(views, _key(notice_id))
+    (bodies,) = await views.read(("HVALS", _key(notice_id)))
+    return _in_order(bodies)
 
 
-async def reads(views: Views, session: str) -> list[Event]:
+async def reads(views: Views, sessions: Collection[str]) -> dict[str, list[Event]]:
     """For each set of rules that a session was shown, its latest read of that set."""
-    return await _events(views, _reads_key(session))
+    replies = await views.read(*(("HVALS", _reads_key(session)) for session in sessions))
+    return dict(zip(sessions, map(_in_order, replies), strict=True))
 
 
 async def raised_at(views: Views, notice_id: str) -> datetime | None:

@@ -39,7 +39,8 @@ def command(
         book, sample = await shelf.current(), await Sample.since(views, times.past(since))
         _, periods = await over_time(views, sample, now())
         found = await status.gather(views, book, sample, periods)
-        return Report(found, book, sample.labels, label, sample.split(label) if label else {})
+        split = await sample.split(views, label) if label else {}
+        return Report(found, book, sample.labels, label, split)
 
     async def work(views: Views) -> None:
         shelf, lost = Shelf(views), None

@@ -52,6 +52,6 @@ async def page(site: Site, request: Request) -> Response:
         chosen=chosen,
         labels=labels,
         label=label,
-        groups=list(sample.split(label).items())[:_GROUPS],
+        groups=list((await sample.split(views, label)).items())[:_GROUPS],
         roles=ROLES,
     )

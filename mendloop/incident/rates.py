@@ -14,7 +14,7 @@ from mendloop.domain.events import Event, OutcomeScored, RulesRead, TurnScored
 from mendloop.domain.findings import Finding
 from mendloop.incident.feed import Feed
 from mendloop.incident.wording import percent
-from mendloop.projections import pulse
+from mendloop.projections import history, pulse, stories
 from mendloop.projections.access import Views
 from mendloop.store import journal
 
@@ -100,21 +100,40 @@ class Sample:
                     found[signature].append((event.time, finding))
         return found
 
-    def split(self, label: str) -> dict[str, Rates]:
+    async def split(self, views: Views, label: str) -> dict[str, Rates]:
         """The worst first. An outcome goes with its session's last turn."""
         by_rule = label == BY_RULE and label not in self.labels
+        earlier = await (self._earlier_reads(views) if by_rule else self._earlier_turns(views))
         groups: dict[str, set[str]] = defaultdict(set)
         marks: dict[str, Counter[str]] = defaultdict(Counter)
-        for event in self.events:
+        for at, event in enumerate((*earlier, *self.events)):
             if by_rule and isinstance(event, RulesRead):
                 groups[event.session].update(event.rule_ids)
             elif not by_rule and isinstance(event, TurnScored):
                 groups[event.session] = {event.labels.get(label, UNLABELLED)}
-            if (marked := pulse.mark(event)) and event.session:
+            if at >= len(earlier) and (marked := pulse.mark(event)) and event.session:
                 for group in groups[event.session] or (UNLABELLED,):
                     marks[group][marked] += 1
         rates = ((group, Rates.of(counts)) for group, counts in marks.items())
         return dict(sorted(rates, key=lambda pair: (-pair[1].worst, -pair[1].turns, pair[0])))
+
+    def _first_marked(self) -> dict[str, Event]:
+        return {e.session: e for e in reversed(self.events) if e.session and pulse.mark(e)}
+
+    async def _earlier_turns(self, views: Views) -> list[Event]:
+        """The turns that came before the sample, though their outcomes are in it."""
+        firsts = self._first_marked()
+        late = [session for session, first in firsts.items() if isinstance(first, OutcomeScored)]
+        found = await history.latest(views, dict.fromkeys(late, history.TAIL))
+        return [t for s in late for t in history.turns(found[s]) if t.time <= firsts[s].time]
+
+    async def _earlier_reads(self, views: Views) -> list[Event]:
+        """A session may read the rules once, long before the turns that the sample holds."""
+        firsts = self._first_marked()
+        readers = {event.session for event in self.events if isinstance(event, RulesRead)}
+        whole = {s for s, e in firsts.items() if isinstance(e, TurnScored) and e.turn == 1}
+        found = await stories.reads(views, firsts.keys() - (whole & readers))
+        return [read for s, reads in found.items() for read in reads if read.time <= firsts[s].time]
 
 
 async def over_time(views: Views, sample: Sample, end: datetime) -> tuple[int, dict[int, Rates]]:

@@ -130,7 +130,7 @@ class Teller:
             events: list[e.Event] = [*told]
         else:
             kept = await history.of_session(self._views, session)
-            events = [*kept, *await stories.reads(self._views, session)]
+            events = [*kept, *(await stories.reads(self._views, [session]))[session]]
         if not events:
             return None
         results = [event for event in events if isinstance(event, e.Result)]

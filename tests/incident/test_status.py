@@ -2,14 +2,18 @@ import os
 import pty
 import subprocess
 import sys
+from datetime import timedelta
 
 import click
 import pytest
 
 from mendloop.incident import rates
+from mendloop.incident.feed import Feed
+from mendloop.store import journal
+from mendloop.store.clock import now
 from tests import rig
 from tests.operating import report, run
-from tests.rig import settled
+from tests.rig import eventually, on_store, settled
 from tests.talk import double_charge, turn
 from tests.trying import add, seen_by
 
@@ -43,6 +47,23 @@ async def test_a_split_by_rule_sets_its_readers_against_the_rest(fleet, on_redis
     await settled(fleet, turn("other"))
     groups = (await report(on_redis, "status", "--by", "rule"))["by"]["groups"]
     assert {name: group["failure_rate"] for name, group in groups.items()} == {rule: 1, "(none)": 0}
+
+
+async def test_a_split_knows_what_a_session_did_before_the_period(on_redis, open_harness):
+    harness = open_harness(**on_redis, run_workers=True, replica="pod-1")
+    rule = await add(harness)
+    await report(on_redis, "rules", "promote", rule)
+    await seen_by(harness, "reader")
+    await settled(harness, turn("reader"))
+    (last,) = await on_store(harness, lambda store: Feed(store).latest(1))
+    start = journal.entry_time(last.id) + timedelta(milliseconds=2)
+    await eventually(lambda: now() > start + timedelta(milliseconds=2))
+    await harness.end_session("reader", outcome=0)
+    await harness.settle("reader")
+    for label, group in (("rule", rule), ("replica", "pod-1")):
+        found = await report(on_redis, "status", "--by", label, "--since", start.isoformat())
+        split = {name: (g["turns"], g["outcomes"]) for name, g in found["by"]["groups"].items()}
+        assert split == {group: (0, 1)}
 
 
 async def test_lag_shows_where_no_worker_runs(on_redis, open_harness):

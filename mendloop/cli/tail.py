@@ -88,7 +88,11 @@ def command(
             return
         if start is None:
             opening = await feed.latest(_SEARCHED)
-            show([entry for entry in opening if wanted.admits(entry)][-_OPENING:])
+            if not show([entry for entry in opening if wanted.admits(entry)][-_OPENING:]):
+                # A mistyped session cannot be told from one that has yet to begin.
+                click.echo(
+                    "No recent event matches. Waiting; --since looks further back.", err=True
+                )
             after = opening[-1].id if opening else end
 
         async def print_all() -> None:

@@ -131,6 +131,14 @@ async def test_following_survives_a_restart_with_no_gap(own_server, open_harness
     await store.close()
 
 
+async def test_following_says_when_it_has_nothing_to_show(fleet, on_redis, monkeypatch):
+    monkeypatch.setattr("mendloop.cli.tail._reader_has_left", lambda: True)
+    await settled(fleet, turn("s"))
+    known, unknown = [await run(on_redis, "tail", "--session", name) for name in "sz"]
+    assert ("[s] turn 1" in known.stdout, known.stderr) == (True, "")
+    assert (unknown.stdout, unknown.stderr[:23]) == ("", "No recent event matches")
+
+
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("command", "stop"), [("tail", "interrupt"), ("tail", "close"), ("status --watch", "interrupt")]

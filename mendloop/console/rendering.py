@@ -71,11 +71,11 @@ class Paging:
     size: int = 25
 
     @classmethod
-    def of(cls, request: Request, size: int = 25) -> "Paging":
+    def of(cls, request: Request) -> "Paging":
         given = request.query_params.get("page", "1")
         if not re.fullmatch(r"[1-9][0-9]{0,8}", given):
             raise PageError(400, "A page's number is a whole number from 1.")
-        return cls(int(given), size)
+        return cls(int(given))
 
     @property
     def skip(self) -> int:

@@ -170,7 +170,8 @@ def placing(entrant: Entrant) -> str:
 def _of_a_rule(event: e.Event) -> str | None:
     match event:
         case e.VerdictReached():
-            return f"{event.rule.id} was judged {event.rule.verdict}. {event.reason}"
+            verdict_in_words = str(event.rule.verdict).replace("_", " ")
+            return f"verdict on {event.rule.id}: {verdict_in_words}. {event.reason}"
         case e.TrialHeld():
             return f"{event.rule.id} needs an operator{_because(event.reason)}"
         case e.RuleChanged():

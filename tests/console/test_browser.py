@@ -60,6 +60,11 @@ def test_from_a_notice_to_its_rule_which_is_retired_live(on_redis, open_harness,
     page.get_by_role("button", name="Confirm").click()
     page.get_by_text("Retired: it is a drill").wait_for()
 
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(address)
+    chart = page.locator(".chart").bounding_box()
+    assert chart["x"] + chart["width"] <= 390
+
     journal.bring_to_front()
     assert rule in journal.locator("tr", has_text="it is a drill").inner_text()
     assert (journal.evaluate("window.sameLoad"), errors) == (True, [])

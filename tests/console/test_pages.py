@@ -50,6 +50,16 @@ async def test_every_link_works_and_a_strangers_text_stays_text(store, make, ope
     assert 'class="mark change"' in pages["/"]
 
 
+async def test_a_trace_names_an_empty_result_and_links_to_a_late_offence(
+    on_redis, open_harness, open_console
+):
+    calls = call("think", {}, ""), *(call("charge_card", {"amount": 5}) for _ in "12")
+    await settled(open_harness(**on_redis, run_workers=True), turn("s", *calls))
+    page = open_console(**on_redis).get("/session?id=s").text
+    for part in ("An empty result.", 'href="#step-4"', 'id="step-4" class="offending"'):
+        assert part in page
+
+
 async def test_a_rule_is_approved_charted_and_retired(on_redis, open_harness, open_console):
     harness = open_harness(**on_redis, run_workers=True, require_approval=True)
     rule, console = await add(harness), open_console(**on_redis)

@@ -43,7 +43,7 @@ def command(
         return Report(found, book, sample.labels, label, split)
 
     async def work(views: Views) -> None:
-        shelf, lost = Shelf(views), None
+        shelf, lost = Shelf(views), ""
         report = await look(views, shelf)
         if label and report.labels and label not in (known := [*report.labels, BY_RULE]):
             raise Failure(f"no recent turn has the label {label[:80]!r}: try {', '.join(known)}")
@@ -60,7 +60,7 @@ def command(
                 return
             await asyncio.sleep(_REFRESH_S)
             try:
-                report, lost = await look(views, shelf), None
+                report, lost = await look(views, shelf), ""
             except RedisError as error:
                 lost = f"cannot use Redis, and will keep trying: {describe(error)}"
 

@@ -109,6 +109,11 @@ class Teller:
         turn = await history.of_trace(self._views, name)
         if turn and (story := await self.of_session(turn.session)):
             return story
+        if name in await mailbox.signatures(self._views):
+            raise RefusedError(
+                f"{name} has been seen, but has no notice to explain: `mendloop tail --no-follow "
+                "--type finding_held` has its sessions"
+            )
         hint = "" if since else " (for a session that has expired, pass --since)"
         raise RefusedError(f"there is no session, notice or rule {name[:200]!r}{hint}")
 

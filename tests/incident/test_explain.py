@@ -1,7 +1,7 @@
 from mendloop.store import journal
 from tests.operating import refusal, report
 from tests.rig import events, eventually, on_store, settled
-from tests.talk import double_charge, turn
+from tests.talk import call, double_charge, turn
 from tests.trying import lifecycle, seen_by
 
 ORIGIN = ["turn", "gate", "notice", "repair", "rule", "trial", "repair", "notice"]
@@ -33,6 +33,12 @@ async def test_a_stall_is_explained_by_its_scores(fleet, on_redis):
     await settled(fleet, *(turn("s", scores={"tone": 0.1}) for _ in range(12)))
     beats = (await report(on_redis, "explain", "s"))["beats"]
     assert "Its scores ran 0.10, 0.10" in next(b["text"] for b in beats if b["stage"] == "gate")
+
+
+async def test_a_finding_with_no_notice_is_not_said_to_be_unknown(fleet, on_redis):
+    await settled(fleet, turn("s", call("book", {}, "Error: not enough seats")))
+    (failing,) = (await report(on_redis, "status"))["failing"]
+    assert "has no notice" in await refusal(on_redis, "explain", failing["signature"])
 
 
 async def test_a_session_names_the_rules_that_it_read(fleet, on_redis):

@@ -17,7 +17,7 @@ import click
 from mendloop.cli import times
 from mendloop.cli.options import Failure, with_config
 from mendloop.cli.streaming import until_stopped
-from mendloop.cli.terminal import COLOURS
+from mendloop.cli.terminal import COLOURS, painted
 from mendloop.cli.visiting import visit
 from mendloop.config import HarnessConfig
 from mendloop.domain.findings import Severity
@@ -45,7 +45,7 @@ _PIPE_CHECK_S = 0.5
 @click.option("--severity", type=click.Choice(get_args(Severity)), help="This, or graver.")
 @click.option("--rule", "rules", multiple=True, metavar="ID", help="Events that name it.")
 @click.option("--label", "labels", multiple=True, metavar="NAME=VALUE")
-@click.option("--since", metavar="WHEN", help="15m, an ISO time, or after an entry or event id.")
+@click.option("--since", metavar="WHEN", help="15m, a UTC time, or after an entry or event id.")
 @click.option("--follow/--no-follow", default=True, help="Wait for more, or stop at the end.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @with_config
@@ -88,7 +88,11 @@ def command(
             return
         if start is None:
             opening = await feed.latest(_SEARCHED)
-            show([entry for entry in opening if wanted.admits(entry)][-_OPENING:])
+            if not show([entry for entry in opening if wanted.admits(entry)][-_OPENING:]):
+                # A mistyped session cannot be told from one that has yet to begin.
+                click.echo(
+                    "No recent event matches. Waiting; --since looks further back.", err=True
+                )
             after = opening[-1].id if opening else end
 
         async def print_all() -> None:
@@ -116,7 +120,7 @@ def _start(since: str) -> str:
     is_entry = _ENTRY.fullmatch(since) and (len(since) > _SHORTEST_ENTRY or since == journal.START)
     if is_entry or _EVENT.fullmatch(since):
         return since
-    return journal.START if since == "0" else journal.entry_at(times.moment(since))
+    return journal.START if since == "0" else journal.entry_at(times.past(since))
 
 
 async def _explain_silence(views: Views, sessions: Sequence[str]) -> None:
@@ -153,9 +157,9 @@ def _json(entry: Entry) -> str:
 
 
 def _line(entry: Entry) -> str:
-    time = click.style(f"{journal.entry_time(entry.id):%m-%d %H:%M:%S}Z", dim=True)
+    time = painted(f"{journal.entry_time(entry.id):%m-%d %H:%M:%S}Z", "dim")
     if (event := entry.event) is None:
         return f"{time}  {'unreadable':17}  entry {entry.id} holds no event that can be read"
-    kind = click.style(f"{event.type_name():17}", fg=COLOURS.get(wording.tone(event)))
+    kind = painted(f"{event.type_name():17}", COLOURS.get(wording.tone(event), ""))
     where = f"[{event.session}] " if event.session else ""
     return f"{time}  {kind}  {printable(where + wording.sentence(event))}"

@@ -1,6 +1,19 @@
+import os
+import pty
+import subprocess
+import sys
+from datetime import timedelta
+
+import click
+import pytest
+
 from mendloop.incident import rates
+from mendloop.incident.feed import Feed
+from mendloop.store import journal
+from mendloop.store.clock import now
+from tests import rig
 from tests.operating import report, run
-from tests.rig import settled
+from tests.rig import eventually, on_store, settled
 from tests.talk import double_charge, turn
 from tests.trying import add, seen_by
 
@@ -36,12 +49,58 @@ async def test_a_split_by_rule_sets_its_readers_against_the_rest(fleet, on_redis
     assert {name: group["failure_rate"] for name, group in groups.items()} == {rule: 1, "(none)": 0}
 
 
+async def test_a_split_knows_what_a_session_did_before_the_period(on_redis, open_harness):
+    harness = open_harness(**on_redis, run_workers=True, replica="pod-1")
+    rule = await add(harness)
+    await report(on_redis, "rules", "promote", rule)
+    await seen_by(harness, "reader")
+    await settled(harness, turn("reader"))
+    (last,) = await on_store(harness, lambda store: Feed(store).latest(1))
+    start = journal.entry_time(last.id) + timedelta(milliseconds=2)
+    await eventually(lambda: now() > start + timedelta(milliseconds=2))
+    await harness.end_session("reader", outcome=0)
+    await harness.settle("reader")
+    for label, group in (("rule", rule), ("replica", "pod-1")):
+        found = await report(on_redis, "status", "--by", label, "--since", start.isoformat())
+        split = {name: (g["turns"], g["outcomes"]) for name, g in found["by"]["groups"].items()}
+        assert split == {group: (0, 1)}
+
+
 async def test_lag_shows_where_no_worker_runs(on_redis, open_harness):
     agent = open_harness(**on_redis)
     agent.on_turn_end(turn("s"))
     await agent.flush()
     stage = (await report(on_redis, "status"))["stages"]["evaluator"]
     assert (stage["workers"], stage["lag"]) == (0, 1)
+    second_line = (await run(on_redis, "status")).stdout.splitlines()[1]
+    assert second_line == "No evaluator worker is alive, with 1 job waiting. Run `mendloop doctor`."
+
+
+@pytest.mark.extended
+async def test_watching_keeps_the_top_on_a_small_screen_and_through_an_outage(
+    own_server, open_harness
+):
+    settings = {"redis_url": own_server.start().url}
+    with open_harness(**settings, run_workers=True) as harness:
+        await settled(harness, double_charge("s"))
+    ours, theirs = pty.openpty()
+    size, drawn = {"COLUMNS": "80", "LINES": "24"}, b""
+    command = [sys.executable, "-m", "mendloop", "status", "--watch"]
+    with subprocess.Popen(command, env=rig.environment(settings) | size, stdout=theirs) as process:
+        os.close(theirs)
+        try:
+            while drawn.count(b"taller window)") < 2:
+                drawn += os.read(ours, 4_096)
+                own_server.kill()
+        finally:
+            process.kill()
+            os.close(ours)
+    before, after = (click.unstyle(frame) for frame in drawn.decode().split("\x1b[H")[1:3])
+    assert after.startswith("cannot use Redis")
+    for frame in (before, after):
+        assert "repeat:tool_use:charge_card" in frame
+        assert "undo: mendloop rules retire r-" in frame
+        assert frame.count("\n") < 24
 
 
 async def test_a_busy_journal_is_sampled_and_says_so(fleet, on_redis, monkeypatch):

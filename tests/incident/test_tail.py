@@ -42,7 +42,7 @@ async def test_each_filter_keeps_what_it_names(fleet, on_redis, open_harness):
     for since in (everything[0]["entry"], everything[0]["id"]):
         assert await tail(on_redis, "--since", since) == everything[1:]
     assert await tail(on_redis, "--since", "15m") == everything
-    assert await types("--since", "2999-01-01T00:00Z") == []
+    assert await types("--since", "0s") == []
 
 
 async def test_it_reads_a_pipeline_stream_and_takes_no_job(on_redis, open_harness):
@@ -96,6 +96,10 @@ async def test_a_mistake_in_an_option_gets_a_sentence(fleet, on_redis):
         ("tail", "--rule", "r-1"): "no rule",
         ("tail", "--no-follow", "--session", "z"): "no session",
         ("status", "--since", "soon"): "is no time",
+        ("status", "--since", "25:00"): "is no time",
+        ("status", "--since", "2999-01-01"): "in the future",
+        ("tail", "--since", "2999-01-01T00:00Z"): "in the future",
+        ("explain", "s", "--since", "2999-01-01"): "in the future",
         ("status", "--by", "replicas"): "try replica",
         ("explain", "n-1"): "no session, notice or rule",
         ("explain", "\udcff"): "no session, notice or rule",
@@ -125,6 +129,14 @@ async def test_following_survives_a_restart_with_no_gap(own_server, open_harness
     assert [warning.split()[0] for warning in warnings] == ["Lost", "Reconnected,"]
     following.cancel()
     await store.close()
+
+
+async def test_following_says_when_it_has_nothing_to_show(fleet, on_redis, monkeypatch):
+    monkeypatch.setattr("mendloop.cli.tail._reader_has_left", lambda: True)
+    await settled(fleet, turn("s"))
+    known, unknown = [await run(on_redis, "tail", "--session", name) for name in "sz"]
+    assert ("[s] turn 1" in known.stdout, known.stderr) == (True, "")
+    assert (unknown.stdout, unknown.stderr[:23]) == ("", "No recent event matches")
 
 
 @pytest.mark.extended

@@ -3,10 +3,17 @@
 import hashlib
 import json
 
+import pytest
 import redis
 
 from mendloop.cli import asyncapi
-from tests.rig import REPOSITORY
+from mendloop.projections.check import check
+from tests.operating import report
+from tests.rig import REPOSITORY, events, on_store
+
+SCRIPT = (REPOSITORY / "mendloop" / "store" / "publish.lua").read_text()
+PAY = {"kind": "tool_call", "name": "pay", "arguments": {"order": 7}, "result": "ok"}
+ROLES = {"turn_ended": "turn", "outcome_reported": "outcome"}
 
 
 def digest(*parts):
@@ -14,29 +21,56 @@ def digest(*parts):
     return hashlib.sha256(framed).hexdigest()[:16]
 
 
-async def test_a_producer_written_from_the_page_is_scored(on_redis, open_harness):
-    prefix, session = f"mendloop:{{{on_redis['namespace']}}}:", "café-1"
-    short = digest(session)
-    name = f"t-{short}-{digest(session, 'first')}"
-    event = {
-        "type": "turn_ended",
-        "v": 1,
-        "id": name,
-        "time": "2026-03-01T09:30:00Z",
-        "session": session,
-    }
-    pay = {"kind": "tool_call", "name": "pay", "arguments": {"order": 7}, "result": "ok"}
-    keys = ["turns", "batches:none", f"sequence:{short}", f"order:{short}", f"seen:{name}"]
-    arguments = [60_000, 10_000, 0, 0, "turn", name, "turn_ended", session, json.dumps(event)]
-    script = (REPOSITORY / "mendloop" / "store" / "publish.lua").read_text()
+class Producer:
+    def __init__(self, client, namespace):
+        self.client, self.prefix = client, f"mendloop:{{{namespace}}}:"
+
+    def publish(self, session, key, kind="turn_ended", trace=None, **fields):
+        short = digest(session)
+        name = f"t-{short}-{digest(session, key)}"
+        event = {"type": kind, "v": 1, "id": name, "time": "2026-03-01T09:30:00Z"}
+        body = json.dumps({**event, "session": session, **fields})
+        if trace:
+            self.client.set(f"{self.prefix}content:{name}", trace, nx=True, px=60_000)
+        keys = ["turns", "batches:none", f"sequence:{short}", f"order:{short}", f"seen:{name}"]
+        arguments = [60_000, 10_000, 0, 0, ROLES.get(kind, "read"), name, kind, session, body]
+        return int(self.client.eval(SCRIPT, 5, *(self.prefix + k for k in keys), *arguments)[1])
+
+    def passed(self, session):
+        return int(self.client.hget(f"{self.prefix}marker:{digest(session)}", "passed"))
+
+
+@pytest.fixture
+def producer(on_redis):
     with redis.Redis.from_url(on_redis["redis_url"]) as client:
-        client.set(f"{prefix}content:{name}", json.dumps({"steps": [pay, pay]}), nx=True, px=60_000)
-        first, again = (
-            int(client.eval(script, 5, *(prefix + k for k in keys), *arguments)[1]) for _ in "12"
-        )
-        result = await open_harness(**on_redis, run_workers=True).settle(session)
-        assert int(client.hget(f"{prefix}marker:{short}", "passed")) == first == -again
+        yield Producer(client, on_redis["namespace"])
+
+
+async def test_a_producer_written_from_the_page_is_scored(producer, on_redis, open_harness):
+    trace = json.dumps({"steps": [PAY, PAY]})
+    first, again = (producer.publish("café-1", "first", trace=trace) for _ in "12")
+    result = await open_harness(**on_redis, run_workers=True).settle("café-1")
+    assert producer.passed("café-1") == first == -again
     assert result.notices[0].signature == "repeat:tool_use:pay"
+
+
+async def test_values_out_of_range_never_reach_the_journal(producer, on_redis, open_harness):
+    producer.publish("s", "1", scores={"latency_ms": 120})
+    producer.publish("s", "2", scores={"latency_ms": 900_000})
+    producer.publish("s", "3", "outcome_reported", outcome=85)
+    producer.publish("s", "4", "rules_read", time="2026-03-01T09:30:00")
+    producer.publish("s", "5", "mishaps_counted", counts={"events_shed": 2**63})
+    producer.publish("s", "6", scores={"tone": 1}, trace=json.dumps({"steps": [PAY]}))
+    harness = open_harness(**on_redis, run_workers=True)
+    assert (await harness.settle("s")).report.scores["tone"] == 1
+    assert [letter.reason for letter in await events(harness, "job_dead_lettered")] == [
+        *["a score is not from 0 to 1"] * 2,
+        "the outcome is not from 0 to 1",
+        "the time has no UTC offset, or is before 1970",
+        "a count is out of range",
+    ]
+    assert (await on_store(harness, check)).differences == {}
+    assert await report(on_redis, "dlq", "retry", "--all", code=1) == {"retried": 0, "refused": 5}
 
 
 def test_the_published_asyncapi_is_current():

@@ -11,6 +11,7 @@ from mendloop.domain import codec
 from mendloop.domain.events import Event, SessionEvent
 from mendloop.projections.access import Views
 from mendloop.projections.step import Step, transact
+from mendloop.store import inbound
 from mendloop.store.clock import Stamp, stamp
 from mendloop.store.commit import Commit
 from mendloop.store.errors import is_outage
@@ -78,6 +79,8 @@ class Job(Generic[E]):
             raise codec.UndecodableError(f"a {event.type_name()} event does not belong here")
         if not isinstance(event, SessionEvent):
             return cls(delivery, event)
+        if delivery.lease.stage == "evaluator":
+            inbound.check(event)
         place = Place.of(delivery.fields)
         if place is None or place.session != event.session:
             raise codec.UndecodableError("the entry has no place in its session's order")

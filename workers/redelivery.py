@@ -85,6 +85,8 @@ async def settle_letter(
 
 def _event(letter: Letter) -> Event:
     try:
-        return codec.decode(letter.body)
+        event = codec.decode(letter.body)
+        inbound.check(event)
     except codec.UndecodableError as error:
         raise RefusedError(f"{letter.id} still cannot be read ({error}): drop it") from None
+    return event

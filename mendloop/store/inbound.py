@@ -25,6 +25,7 @@ END_ID = "end"
 
 # The evaluator looks back from wherever the backlog has left it, so this is well above its reach.
 _ORDER_KEPT = 10_000
+_MAX_COUNT = 2**32
 _ROLES = {
     TurnEnded: "turn",
     RulesRead: "read",
@@ -89,6 +90,25 @@ def receipts(reply: Sequence[Any], mark: Mark) -> list[Receipt]:
     if arrived < mark.after:
         raise LostBatchesError(arrived)
     return [Receipt(abs(position), position < 0) for position in positions]
+
+
+def check(event: Event) -> None:
+    """Anyone may write a producer, and what a fold cannot take must never reach the journal."""
+    problem = None
+    if event.time.tzinfo is None or event.time.year < 1970:
+        problem = "the time has no UTC offset, or is before 1970"
+    elif isinstance(event, TurnEnded):
+        if event.scores and not 0 <= min(event.scores.values()) <= max(event.scores.values()) <= 1:
+            problem = "a score is not from 0 to 1"
+    elif isinstance(event, OutcomeReported):
+        if not 0 <= event.outcome <= 1:
+            problem = "the outcome is not from 0 to 1"
+    elif isinstance(event, MishapsCounted) and any(
+        not 0 <= count < _MAX_COUNT for count in event.counts.values()
+    ):
+        problem = "a count is out of range"
+    if problem:
+        raise codec.UndecodableError(problem)
 
 
 def as_published(event: Event) -> Inbound | None:

@@ -21,6 +21,7 @@ from mendloop.logs import get_logger
 from mendloop.projections import repairs
 from mendloop.projections.access import Views
 from mendloop.projections.step import Step, transact
+from mendloop.store import markers
 from mendloop.store.clock import stamp
 from mendloop.store.commit import Value
 from mendloop.store.jobs import Delivery, Queue
@@ -36,26 +37,51 @@ _TURN_TYPES = {kind.type_name().encode() for kind in (TurnEnded, TurnScored)}
 
 async def bury(views: Views, queue: Queue, delivery: Delivery, reason: str) -> None:
     lease, stream = delivery.lease, STREAMS[queue.stage]
-    log.error(
-        "sending a job to the dead letters",
-        stream=stream,
-        entry=lease.entry,
-        session=delivery.fields.get(b"session", b"")[:512].decode(errors="replace"),
-        reason=reason,
-    )
+    fields = {
+        name.decode(errors="backslashreplace"): value
+        for name, value in islice(delivery.fields.items(), _FIELDS_KEPT)
+    }
 
-    async def decide(step: Step) -> None:
+    async def decide(step: Step) -> bool:
         if lease.entry not in await queue.held():
-            return
-        letter: dict[str, Value] = {"stream": stream, "entry": lease.entry, "reason": reason}
-        for name, value in islice(delivery.fields.items(), _FIELDS_KEPT):
-            letter[f"field.{name.decode(errors='backslashreplace')}"] = value
-        step.commit.add_entry(step.keys.dead_letters, letter)
-        step.append(JobDeadLettered(**stamp(), stream=stream, entry=lease.entry, reason=reason))
-        await _unblock(step, delivery, reason)
+            return False
         step.commit.acknowledge(lease)
+        behind = await _unpark(step, delivery)
+        # The gate takes a job together with those parked behind it, and one of them may be at fault.
+        if innocent := bool(behind) and "alone" not in fields:
+            step.commit.add_entry(queue.stream, {**fields, "alone": "yes"})
+        else:
+            letter: dict[str, Value] = {"stream": stream, "entry": lease.entry, "reason": reason}
+            letter |= {f"field.{name}": value for name, value in fields.items()}
+            step.commit.add_entry(step.keys.dead_letters, letter)
+            step.append(JobDeadLettered(**stamp(), stream=stream, entry=lease.entry, reason=reason))
+            await _unblock(step, delivery, reason)
+        for after, result in behind:
+            send(step.commit, "gate", result, after)
+        return not innocent
 
-    await transact(views, decide)
+    if await transact(views, decide):
+        session = fields.get("session", b"")[:512].decode(errors="replace")
+        log.error(
+            "sent a job to the dead letters",
+            stream=stream,
+            entry=lease.entry,
+            session=session,
+            reason=reason,
+        )
+
+
+async def _unpark(step: Step, delivery: Delivery) -> list[tuple[int, SessionEvent]]:
+    """Takes out the results that wait behind a gate's job, each with the position before it."""
+    place, behind = Place.of(delivery.fields), list[tuple[int, SessionEvent]]()
+    if place and delivery.lease.stage == "gate":
+        key, after = step.keys.marker(place.session), place.epoch + place.seq
+        while body := (await step.get_absolute([(key, markers.parked_field(after))]))[0]:
+            step.commit.set(key, markers.parked_field(after), None)
+            result = codec.decode_as(SessionEvent, body)
+            behind.append((after, result))
+            after = result.position
+    return behind
 
 
 async def _unblock(step: Step, delivery: Delivery, reason: str) -> None:
@@ -75,14 +101,14 @@ async def _unblock(step: Step, delivery: Delivery, reason: str) -> None:
             )
             step.commit.wake(event.notice_id)
         return
-    place = Place.of(delivery.fields)
-    if place is None or b"stand_in" in delivery.fields:
+    place, stood_in = Place.of(delivery.fields), b"stand_in" in delivery.fields
+    if place is None or (stood_in and isinstance(event, EntrySkipped)):
         return
     envelope = place.envelope((event.cause or event.id) if event else None)
     stand_in: SessionEvent = EntrySkipped(**envelope, reason=reason)
     if delivery.lease.stage == "review" and isinstance(event, Result) and event.review:
         stand_in = replace(event, review=unreviewed(event.review, reason))
-    elif delivery.fields.get(b"type") in _TURN_TYPES:
+    elif delivery.fields.get(b"type") in _TURN_TYPES and not stood_in:
         stand_in = TurnScored(
             **envelope, trace_id=envelope["cause"] or "", unscored={WHOLE_TURN: reason}
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from mendloop.domain import codec
 from mendloop.domain.events import Event, JobRetried, RepairFinished, RepairRequested
@@ -14,6 +14,7 @@ from mendloop.store.client import Store
 from mendloop.store.clock import stamp
 from mendloop.store.keys import STREAMS, Stage
 from mendloop.toolset.operation import RefusedError
+from mendloop.workers.jobs import Place
 
 _STAGES: dict[str, Stage] = {stream: stage for stage, stream in STREAMS.items()}
 
@@ -27,17 +28,19 @@ class Letter:
     type: str
     session: str
     body: bytes
+    # Its place in its session, which it shares with whatever stood in for it.
+    position: int | None
 
 
 def _letter(entry: bytes, fields: Mapping[bytes, bytes]) -> Letter:
-    time = datetime.fromtimestamp(journal.entry_order(entry.decode())[0] / 1000, UTC)
+    time = journal.entry_time(entry.decode())
     names = (b"stream", b"reason", b"field.type", b"field.session")
     stream, reason, kind, session = (
         fields.get(n, b"").decode(errors="replace")[:512] for n in names
     )
-    return Letter(
-        entry.decode(), time, stream, reason, kind, session, fields.get(b"field.body", b"")
-    )
+    place = Place.of({name.removeprefix(b"field."): value for name, value in fields.items()})
+    body, position = fields.get(b"field.body", b""), place.epoch + place.seq if place else None
+    return Letter(entry.decode(), time, stream, reason, kind, session, body, position)
 
 
 async def letters(
@@ -57,7 +60,10 @@ async def settle_letter(
     """A session has moved on without its entry, so that takes a new place at the session's end."""
     event = None if drop else _event(letter)
     if event and (said := inbound.as_published(event)):
-        await views.store.publish([inbound.Entry(said, dedup=f"retry-{letter.id}")])
+        if letter.stream == STREAMS["review"]:
+            raise RefusedError(f"{letter.id} was journaled without its second look: drop it")
+        dedup = f"retry-{said.id}-{letter.position or letter.id}"
+        await views.store.publish([inbound.Entry(said, dedup=dedup)])
         event = None
 
     async def decide(step: Step) -> None:

@@ -29,6 +29,11 @@ class Consumer(Generic[E]):
         self._room = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
 
+    @property
+    def stall(self) -> str | None:
+        """Why a job cannot go on, if the store keeps refusing it."""
+        return next(iter(self._desk.stalls.values()), None)
+
     async def take(self, deliveries: Sequence[Delivery]) -> None:
         """Starts on a batch, and returns when there is room for another."""
         self._start([deliveries])
@@ -106,7 +111,7 @@ class Consumer(Generic[E]):
                 await self.worker.handle(Batch(self._desk, remaining))
 
         try:
-            await through_outages(handle)
+            await through_outages(handle, self._desk.stalls)
         except NewerFormatError:
             for job in unfinished():
                 await self.queue.forgive(job.delivery.lease.entry)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from mendloop.domain import codec
 from mendloop.domain.events import Event, SessionEvent
+from mendloop.logs import describe
 from mendloop.projections.access import Views
 from mendloop.projections.step import Step, transact
 from mendloop.store import inbound
@@ -22,6 +23,10 @@ from mendloop.workers.grouping import Grouper
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
+# Work that the store keeps refusing, and why.
+Stalls = dict[object, str]
+
+_BRIEF_BACKOFF_S = 0.3
 _LONGEST_BACKOFF_S = 2.0
 
 
@@ -92,17 +97,23 @@ def send(commit: Commit, stage: Stage, event: SessionEvent, after: int, **fields
     commit.enqueue(stage, event, epoch=event.epoch, seq=event.seq, after=after, **fields)
 
 
-async def through_outages(work: Callable[[], Awaitable[T]]) -> T:
+async def through_outages(work: Callable[[], Awaitable[T]], stalls: Stalls | None = None) -> T:
     """Waits for the store, so that what has been worked out, or paid for, is not thrown away."""
     backoff = 0.05
-    while True:
-        try:
-            return await work()
-        except Exception as error:
-            if not is_outage(error):
-                raise
-        await asyncio.sleep(backoff)
-        backoff = min(backoff * 2, _LONGEST_BACKOFF_S)
+    try:
+        while True:
+            try:
+                return await work()
+            except Exception as error:
+                if not is_outage(error):
+                    raise
+                if stalls is not None and backoff > _BRIEF_BACKOFF_S:
+                    stalls[work] = describe(error)
+            await asyncio.sleep(backoff)
+            backoff = min(backoff * 2, _LONGEST_BACKOFF_S)
+    finally:
+        if stalls:
+            stalls.pop(work, None)
 
 
 # A job, and the writes that finish it. They depend on nothing that another step could change.
@@ -118,6 +129,7 @@ class Desk(Generic[E]):
         self._views = views
         self._queue = queue
         self._on_done = on_done
+        self.stalls: Stalls = {}
         self.finished: Grouper[Finish[E]] = Grouper(self._finish)
 
     async def commit(
@@ -136,7 +148,9 @@ class Desk(Generic[E]):
             mine = await self._queue.held()
             held = [job for job in held if job.delivery.lease.entry in mine]
 
-        await through_outages(lambda: transact(self._views, decide_and_acknowledge, drop_lost_jobs))
+        await through_outages(
+            lambda: transact(self._views, decide_and_acknowledge, drop_lost_jobs), self.stalls
+        )
         self._on_done(job.delivery.lease.entry for job in jobs)
 
     async def _finish(self, finished: list[Finish[E]]) -> None:
@@ -188,3 +202,7 @@ class Periodic(Protocol):
     interval_s: float
 
     async def tick(self) -> None: ...
+
+
+class Relief:
+    """Periodic work that frees memory. It runs even while a full store keeps the workers out."""

@@ -21,7 +21,7 @@ from mendloop.store.client import BLOCK_MS
 from mendloop.store.clock import new_id
 from mendloop.store.errors import StoreError, is_outage
 from mendloop.workers.consumer import Consumer
-from mendloop.workers.jobs import Periodic, Worker
+from mendloop.workers.jobs import Periodic, Relief, Worker
 
 log = get_logger(__name__)
 
@@ -47,6 +47,7 @@ class Runtime:
         lease_s = config.lease_s
         self._chores = chores
         self._supervised = time.monotonic()
+        self._views = views
         self._store = views.store
         # The random part fences commits: no later process can be taken for this one.
         self.name = new_id(f"{socket.gethostname()}-{os.getpid()}")
@@ -61,6 +62,7 @@ class Runtime:
         self.serving = asyncio.Event()
         # Jobs arrive from the first subscriber on, which is before `serving`.
         self._subscribed = False
+        self._stall: str | None = None
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._supervise())
@@ -74,9 +76,10 @@ class Runtime:
 
     @property
     def is_ready(self) -> bool:
-        """Every subscriber was reading a moment ago."""
+        """Every subscriber was reading a moment ago, and the store was taking its work."""
         recently = time.monotonic() - self._supervised < presence.SILENCE_S
-        return self.is_alive and recently and self.serving.is_set() and not self._stopping.is_set()
+        working = self.serving.is_set() and not self._stall and not self._stopping.is_set()
+        return self.is_alive and recently and working
 
     async def stop(self) -> None:
         """Takes no more jobs, finishes those in hand if it can, and hands back the rest."""
@@ -102,13 +105,16 @@ class Runtime:
     async def _tick(self, worker: Periodic) -> None:
         last_cause = None
         while not self._stopping.is_set():
-            await self.serving.wait()
+            if not isinstance(worker, Relief):
+                await self.serving.wait()
             try:
                 await worker.tick()
             except Exception as error:
-                if not is_outage(error) and describe(error) != last_cause:
+                if (cause := describe(error)) != last_cause and not is_outage(error):
                     log.exception("periodic work failed")
-                last_cause = describe(error)
+                elif cause != last_cause and self.serving.is_set():
+                    log.warning("the store refused periodic work", cause=cause)
+                last_cause = cause
             # On Python 3.11, a command that is being sent can swallow the cancellation.
             if not self._stopping.is_set():
                 await asyncio.sleep(worker.interval_s)
@@ -129,7 +135,8 @@ class Runtime:
                 backoff = min(backoff * 2, _LONGEST_BACKOFF_S)
 
     async def _serve(self) -> None:
-        await self._store.ready()
+        # It raises for views from a newer version, whose jobs this worker would only hold up.
+        await self._views.read()
         trouble = _Trouble(self._interrupt)
         options = {**self._store.connection, **_BROKER_OPTIONS}
         broker = RedisBroker("redis://", logger=trouble, **options)
@@ -145,9 +152,11 @@ class Runtime:
                     raise StoreError(trouble.cause)
                 if not all(s.running and any(not t.done() for t in s.tasks) for s in subscribers):
                     raise StoreError("a subscriber has stopped")
+                await self._views.read()
                 await presence.announce(self._store, self._heartbeat)
                 for consumer in self._consumers:
                     await consumer.tend()
+                self._note_stall()
                 self.serving.set()
                 self._supervised = time.monotonic()
                 await self._pause(self._tick_s)
@@ -160,6 +169,13 @@ class Runtime:
             with suppress(Exception):
                 await broker.stop()
             await asyncio.gather(*reading, return_exceptions=True)
+
+    def _note_stall(self) -> None:
+        """The store may take a heartbeat and still refuse commits, as under a wrong ACL."""
+        stall = next(filter(None, (consumer.stall for consumer in self._consumers)), None)
+        if stall and not self._stall:
+            log.warning("jobs are waiting for the store", cause=stall)
+        self._stall = stall
 
     async def _pause(self, seconds: float) -> None:
         with suppress(TimeoutError):

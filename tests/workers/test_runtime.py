@@ -2,6 +2,8 @@ import asyncio
 import json
 import signal
 
+import redis
+
 from mendloop.store import backlog, presence
 from mendloop.store.jobs import Queue
 from mendloop.workers import evaluator, runtime
@@ -70,6 +72,34 @@ async def test_an_entry_from_a_newer_version_is_left_for_a_newer_worker(harness)
         harness, lambda s: s.redis.xpending(s.keys.stream("evaluator"), "evaluator")
     )
     assert (pending["pending"], await dead_letters(harness)) == (1, [])
+
+
+async def test_a_worker_stands_down_once_a_newer_one_has_rebuilt_the_views(
+    on_redis, open_harness, caplog
+):
+    harness = open_harness(**on_redis, run_workers=True, lease_s=0.3, close_timeout_s=0.1)
+    await eventually(lambda: harness._parts.workers.is_ready)
+    await on_store(harness, lambda s: s.redis.hset(s.keys.meta, "generation", "v2-later"))
+    await eventually(lambda: not harness._parts.workers.is_ready, 10)
+    await eventually(lambda: "upgrade mendloop" in caplog.text)
+
+
+async def test_a_worker_whose_commits_are_refused_is_not_ready_and_says_why(
+    own_server, open_harness, caplog
+):
+    url = own_server.start().url
+    with redis.Redis.from_url(url) as admin:
+        admin.execute_command("ACL SETUSER worker on >word ~* +@all -evalsha")
+        as_worker = url.replace("//", "//worker:word@")
+        workers = open_harness(redis_url=as_worker, run_workers=True, lease_s=0.6)._parts.workers
+        await eventually(lambda: workers.is_ready)
+        agent = open_harness(redis_url=url)
+        agent.on_turn_end(turn("s"))
+        await eventually(lambda: not workers.is_ready, 10)
+        assert "NoPermissionError" in caplog.text
+        admin.execute_command("ACL SETUSER worker +evalsha")
+    assert (await agent.settle("s")).report.scored
+    await eventually(lambda: workers.is_ready)
 
 
 async def test_a_dead_workers_jobs_are_taken_over(make):

@@ -37,11 +37,14 @@ async def _restore_sessions(store: Store) -> None:
             if isinstance(event, TurnScored | SessionClosed):
                 pipeline.zadd(keys.order(event.session), {published: event.position})
             last[event.session] = event, expires_at
-        for session, (event, expires_at) in last.items():
-            place = {"epoch": event.epoch, "seq": event.seq, "state": "restored"}
-            pipeline.hset(keys.sequence(session), mapping=place)
-            pipeline.pexpireat(keys.sequence(session), expires_at)
-            pipeline.pexpireat(keys.order(session), expires_at)
+        stored = await markers.progress_of(store, list(last))
+        for (session, (event, expires_at)), progress in zip(last.items(), stored, strict=True):
+            # An agent, or an earlier run of this import, may have published since.
+            if progress.published <= event.position:
+                place = {"epoch": event.epoch, "seq": event.seq, "state": "restored"}
+                pipeline.hset(keys.sequence(session), mapping=place)
+                pipeline.pexpireat(keys.sequence(session), expires_at)
+                pipeline.pexpireat(keys.order(session), expires_at)
             marker = {markers.PASSED: event.position, markers.EPOCH: event.epoch}
             pipeline.hset(keys.marker(session), mapping=marker)
         await pipeline.execute()

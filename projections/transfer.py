@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import cast
 
+import msgspec
 from msgspec import Raw
 
 from mendloop.domain import codec
@@ -21,8 +22,6 @@ from mendloop.store.keys import Stage
 from mendloop.store.lines import Line
 
 _BATCH = 100
-# With the flow, so that a job which moves on meanwhile is met further down.
-_DOWNSTREAM: tuple[Stage, ...] = ("evaluator", "gate", "review", "gate")
 
 
 async def export(store: Store) -> AsyncIterator[list[Line]]:
@@ -40,17 +39,25 @@ async def export(store: Store) -> AsyncIterator[list[Line]]:
 
 
 async def _content(store: Store, keys: list[str]) -> list[Line]:
-    pipeline = store.redis.pipeline()
+    pipeline = store.redis.pipeline(transaction=False)
     for key in keys:
         pipeline.get(key).pttl(key)
     replies, prefix = await pipeline.execute(), store.keys.content("")
     return [
         lines.ContentLine(
-            key.removeprefix(prefix), backup.expiry(None if ttl < 0 else ttl), Raw(body)
+            key.removeprefix(prefix), backup.expiry(None if ttl == -1 else ttl), _one_line(body)
         )
         for key, body, ttl in zip(keys, replies[::2], replies[1::2], strict=True)
         if body
     ]
+
+
+def _one_line(body: bytes) -> Raw:
+    """Another producer's trace may be indented, or no JSON at all, and must not spoil the file."""
+    try:
+        return Raw(msgspec.json.format(body.decode(), indent=-1))
+    except (ValueError, RecursionError):
+        return Raw(msgspec.json.encode(body.decode(errors="replace")))
 
 
 async def _unjournaled(store: Store) -> list[Inbound]:
@@ -63,12 +70,17 @@ async def _unjournaled(store: Store) -> list[Inbound]:
             if isinstance(event, SessionEvent) and (said := inbound.as_published(event)):
                 found.setdefault((event.session, position or event.position), said)
 
-    for stage in _DOWNSTREAM:
-        async for fields in backlog.unfinished(store, stage):
-            with suppress(ValueError, KeyError):
-                note(fields[b"body"], int(fields[b"epoch"]) + int(fields[b"seq"]))
+    async def note_jobs(*stages: Stage) -> None:
+        for stage in stages:
+            async for fields in backlog.unfinished(store, stage):
+                with suppress(ValueError, KeyError):
+                    note(fields[b"body"], int(fields[b"epoch"]) + int(fields[b"seq"]))
+
+    # With the flow, so that a job which moves on meanwhile is met further down.
+    await note_jobs("evaluator", "gate")
     async for body in markers.parked(store):
         note(body)
+    await note_jobs("gate", "review", "gate")
     return [found[place] for place in sorted(found)]
 
 
@@ -78,7 +90,7 @@ async def load(store: Store, read: Callable[[], Iterable[Line]], path: Path) -> 
     await backup.load(store, (line for line in read() if isinstance(line, lines.EventLine)), path)
     rest = (line for line in read() if not isinstance(line, lines.EventLine))
     pending: list[inbound.Entry] = []
-    has_letters = await store.redis.xlen(store.keys.dead_letters)
+    letters_in = await store.redis.xlen(store.keys.dead_letters)
     while batch := list(islice(rest, _BATCH)):
         commit, now = Commit(store.keys), backup.expiry(0) or 0
         for line in batch:
@@ -89,7 +101,9 @@ async def load(store: Store, read: Callable[[], Iterable[Line]], path: Path) -> 
                     commit.store(line.id, bytes(line.body), lifetime)
             elif isinstance(line, lines.PendingLine):
                 pending.append(inbound.Entry(cast(Inbound, codec.decode(bytes(line.event)))))
-            elif isinstance(line, lines.DeadLetterLine) and not has_letters:
+            elif isinstance(line, lines.DeadLetterLine) and letters_in:
+                letters_in -= 1
+            elif isinstance(line, lines.DeadLetterLine):
                 fields = {name.decode(errors="replace"): value for name, value in line.fields}
                 commit.add_entry(store.keys.dead_letters, fields)
         await store.commit(commit)

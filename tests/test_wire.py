@@ -73,6 +73,16 @@ async def test_values_out_of_range_never_reach_the_journal(producer, on_redis, o
     assert await report(on_redis, "dlq", "retry", "--all", code=1) == {"retried": 0, "refused": 5}
 
 
+async def test_no_trace_can_spoil_a_backup(producer, on_redis, open_harness, tmp_path):
+    producer.publish("s", "1", trace=b"not \xff JSON")
+    producer.publish("s", "2", trace=json.dumps({"steps": [PAY, PAY]}, indent=2))
+    restored = {**on_redis, "namespace": on_redis["namespace"] + "-restored"}
+    await report(on_redis, "journal", "export", tmp_path / "backup")
+    assert (await report(restored, "journal", "import", tmp_path / "backup"))["content"] == 2
+    result = await open_harness(**restored, run_workers=True).settle("s")
+    assert result.notices[0].signature == "repeat:tool_use:pay"
+
+
 def test_the_published_asyncapi_is_current():
     published = json.loads((REPOSITORY / "docs" / "asyncapi.json").read_text())
     assert published == json.loads(json.dumps(asyncapi.document())), (

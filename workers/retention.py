@@ -1,8 +1,11 @@
 """Keeps Redis bounded: trims finished jobs, expires sessions and notices, archives the journal."""
 
 import time
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
+
+from redis.exceptions import OutOfMemoryError
 
 from mendloop.domain.events import CaseDropped, NoticeExpired, SessionForgotten, SessionsExpired
 from mendloop.domain.ids import content_of, explanation_id
@@ -12,7 +15,9 @@ from mendloop.projections.access import Views
 from mendloop.projections.step import Step, transact
 from mendloop.store import backlog, journal, markers, presence
 from mendloop.store.clock import now, stamp
+from mendloop.store.errors import StoreError
 from mendloop.workers.cases import case_id_of
+from mendloop.workers.jobs import Relief
 
 log = get_logger(__name__)
 
@@ -22,7 +27,7 @@ _DEAD_CONSUMER_S = 3_600
 _ARCHIVE_RETRY_S = 60
 
 
-class Janitor:
+class Janitor(Relief):
     def __init__(self, views: Views) -> None:
         self._views = views
         self._store = views.store
@@ -32,9 +37,13 @@ class Janitor:
 
     async def tick(self) -> None:
         store, cutoff = self._store, now() - timedelta(seconds=self._lifetime_s)
-        if not await presence.take_turn(store, "retention", 0.9 * self.interval_s):
-            return
+        await store.ready()
+        # A full Redis refuses this write, and takes the trimming that makes room.
+        with suppress(OutOfMemoryError):
+            if not await presence.take_turn(store, "retention", 0.9 * self.interval_s):
+                return
         await backlog.trim_finished(store)
+        await self._archive()
         kept = 0
         for _ in range(_PAGES):
             closed = await sessions.closed_before(self._views, cutoff, kept, _PAGE)
@@ -44,7 +53,6 @@ class Janitor:
                 break
         for notice_id in await mailbox.resolved_before(self._views, cutoff, _PAGE):
             await transact(self._views, partial(_expire_notice, notice_id))
-        await self._archive()
         live, silent = await presence.roll(store)
         if silent or await presence.take_turn(store, "consumers", _DEAD_CONSUMER_S):
             await presence.leave(store, [beat.name for beat in silent])
@@ -57,7 +65,7 @@ class Janitor:
                     self._store
                 ):
                     return
-        except OSError as error:
+        except (OSError, StoreError) as error:
             self._archive_after = time.monotonic() + _ARCHIVE_RETRY_S
             log.error("cannot archive, so the journal keeps growing", error=describe(error))
 

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import math
+import os
 import shutil
 import sys
 import tempfile
@@ -11,6 +12,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -100,6 +102,8 @@ def _output(file: Path) -> Iterator[BinaryIO]:
     try:
         with ExitStack() as stack:
             output: BinaryIO = stack.enter_context(open(fresh, "wb", opener=lines.private_opener))
+            stack.callback(os.fsync, output.fileno())
+            stack.callback(output.flush)
             if file.suffix == ".gz":
                 output = cast(BinaryIO, stack.enter_context(gzip.GzipFile("", "wb", 5, output)))
             yield output
@@ -118,7 +122,7 @@ def _output(file: Path) -> Iterator[BinaryIO]:
 @json_option
 @with_config
 def import_(config: HarnessConfig, files: Sequence[Path], as_json: bool) -> None:
-    """Restore a backup, or archived segments in order, into an empty namespace.
+    """Restore a backup, or archived segments, into an empty namespace.
 
     The files are checked first. Run it before any agent or worker uses the namespace.
     """
@@ -127,7 +131,7 @@ def import_(config: HarnessConfig, files: Sequence[Path], as_json: bool) -> None
             shutil.copyfileobj(sys.stdin.buffer, piped)
             piped.flush()
         paths = [Path(piped.name) if str(file) == "-" else file for file in files]
-        counts = _check(paths)
+        paths, counts = _check(paths)
         with assembled(config, create=True) as parts:
             read = partial(_read_all, paths)
             background.run_sync(transfer.load(parts.store, read, files[0]))
@@ -137,29 +141,65 @@ def import_(config: HarnessConfig, files: Sequence[Path], as_json: bool) -> None
     click.echo(json.dumps(counts) if as_json else f"Imported {_summary(counts)}.")
 
 
-def _check(paths: Sequence[Path]) -> Counter[str]:
-    counts, last = _counts(), (0, 0)
-    for path in paths:
-        found = _read(path)
-        _, header = next(found, (0, None))
-        if not isinstance(header, lines.Header):
-            raise Failure(f"{path} is not a mendloop backup: it does not start with its header")
-        whole = not header.sealed
-        for before, (number, line) in enumerate(found, 1):
-            whole = line.lines == before if isinstance(line, lines.End) else not header.sealed
-            counts.update(filter(None, [_KINDS.get(type(line))]))
-            try:
-                if isinstance(line, lines.EventLine | lines.PendingLine):
-                    codec.decode(bytes(line.event))
-                if isinstance(line, lines.EventLine):
-                    if journal.entry_order(line.entry) <= last:
-                        raise ValueError("it is out of order")
-                    last = journal.entry_order(line.entry)
-            except ValueError as error:
-                raise Failure(f"{path}, line {number}, is damaged: {error}") from None
-        if not whole:
-            raise Failure(f"{path} is cut short, or has gained or lost lines. Nothing was imported")
-    return counts
+@dataclass(slots=True)
+class _Checked:
+    path: Path
+    # The entry that it follows, if it is a segment.
+    after: str | None
+    counts: Counter[str]
+    first: str | None = None
+    last: str = journal.START
+
+
+def _check(paths: Sequence[Path]) -> tuple[list[Path], Counter[str]]:
+    """The files to import, in order, and what they hold."""
+    files, counts, last = [_check_file(path) for path in paths], _counts(), journal.START
+    if all(file.after for file in files):
+        files = _chain(files)
+    for file in files:
+        if file.first and journal.entry_order(file.first) <= journal.entry_order(last):
+            raise Failure(f"{file.path} is out of order, or overlaps the file before it")
+        last = file.last if file.first else last
+        counts.update(file.counts)
+    return [file.path for file in files], counts
+
+
+def _chain(segments: list[_Checked]) -> list[_Checked]:
+    """Back from the latest. A race or a restore leaves segments that the journal has no use for."""
+    by_end = {segment.last: segment for segment in segments}
+    chain = [by_end.pop(max(by_end, key=journal.entry_order))]
+    while (after := chain[-1].after) != journal.START:
+        if after not in by_end:
+            raise Failure(
+                f"the segment before {chain[-1].path}, which ends at entry {after}, is missing. "
+                "Nothing was imported: find it, or import only those before it"
+            )
+        chain.append(by_end.pop(after))
+    return chain[::-1]
+
+
+def _check_file(path: Path) -> _Checked:
+    found = _read(path)
+    _, header = next(found, (0, None))
+    if not isinstance(header, lines.Header):
+        raise Failure(f"{path} is not a mendloop backup: it does not start with its header")
+    file, whole, last = _Checked(path, header.after, _counts()), not header.sealed, (0, 0)
+    for before, (number, line) in enumerate(found, 1):
+        whole = line.lines == before if isinstance(line, lines.End) else not header.sealed
+        file.counts.update(filter(None, [_KINDS.get(type(line))]))
+        try:
+            if isinstance(line, lines.EventLine | lines.PendingLine):
+                codec.decode(bytes(line.event))
+            if isinstance(line, lines.EventLine):
+                if journal.entry_order(line.entry) <= last:
+                    raise ValueError("it is out of order")
+                last = journal.entry_order(line.entry)
+                file.first, file.last = file.first or line.entry, line.entry
+        except ValueError as error:
+            raise Failure(f"{path}, line {number}, is damaged: {error}") from None
+    if not whole:
+        raise Failure(f"{path} is cut short, or has gained or lost lines. Nothing was imported")
+    return file
 
 
 def _read_all(paths: Sequence[Path]) -> Iterator[Line]:

@@ -90,6 +90,9 @@ async def load(store: Store, lines: Iterable[Line], path: Path) -> None:
             resumed = resumed or line.entry == last
         if len(pipeline) >= _BATCH:
             await pipeline.execute()
+            # A backup holds the archive too, which may be far more than fits in Redis.
+            while await journal.archive_oldest(store):
+                pass
     await pipeline.execute()
     if not resumed:
         raise StoreError(

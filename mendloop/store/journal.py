@@ -11,7 +11,7 @@ from mendloop.domain import codec
 from mendloop.store import segments
 from mendloop.store.client import Store
 from mendloop.store.commit import Commit
-from mendloop.store.errors import ConflictError
+from mendloop.store.errors import ConflictError, StoreError
 from mendloop.store.segments import Page, Segment
 
 START = "0-0"
@@ -23,11 +23,10 @@ _ARCHIVED = "archived"
 async def pages(store: Store, after: str = START, until: str = "+") -> AsyncIterator[Page]:
     await store.ready()
     while until == "+" or entry_order(after) < entry_order(until):
-        # Together, or a trim in between would leave a gap.
-        pipeline = store.redis.pipeline().hget(store.keys.meta, _ARCHIVED)
-        archived, entries = await pipeline.xrange(
-            store.keys.journal, f"({after}", until, _PAGE
-        ).execute()
+        # In this order, or a trim in between would leave a gap. A full Redis refuses MULTI.
+        pipeline = store.redis.pipeline(transaction=False)
+        pipeline.xrange(store.keys.journal, f"({after}", until, _PAGE)
+        entries, archived = await pipeline.hget(store.keys.meta, _ARCHIVED).execute()
         if archived and entry_order(after) < entry_order(archived.decode()):
             async for page in _archived_pages(store, after, until, archived.decode()):
                 yield page
@@ -88,13 +87,19 @@ async def archive_oldest(store: Store) -> bool:
     if folder is None or await store.redis.xlen(keys.journal) <= limit:
         return False
     before = await store.redis.hget(keys.meta, _ARCHIVED)
+    after, earlier = before.decode() if before else START, await archived_segments(store)
+    # As when a volume is not mounted. What was written there would go with the container.
+    if earlier and not any((folder / segment.file).is_file() for segment in earlier):
+        raise StoreError(
+            f"{folder} holds none of the earlier segments: give every worker the same archive_dir"
+        )
     taken: list[Page] = []
     wanted = min(limit // 4, _SEGMENT_EVENTS)
-    async for page in pages(store, before.decode() if before else START):
+    async for page in pages(store, after):
         taken.append(page[:wanted])
         if (wanted := wanted - len(page)) <= 0:
             break
-    segment = await asyncio.to_thread(segments.write, folder, store.config.namespace, taken)
+    segment = await asyncio.to_thread(segments.write, folder, store.config.namespace, after, taken)
     commit = Commit(keys)
     commit.expect(keys.meta, _ARCHIVED, before)
     commit.set(keys.meta, _ARCHIVED, segment.last)

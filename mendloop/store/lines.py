@@ -15,6 +15,8 @@ class Header(Struct, tag="mendloop_backup", tag_field="kind", omit_defaults=True
     namespace: str
     # The file is whole only if it ends with an `End`.
     sealed: bool = False
+    # In an archived segment, the journal's entry before its first.
+    after: str | None = None
 
 
 class EventLine(Struct, tag="event", tag_field="kind"):

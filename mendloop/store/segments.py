@@ -24,16 +24,15 @@ class Segment(Struct, frozen=True):
     sha256: str
 
 
-def write(folder: Path, namespace: str, pages: Iterable[Page]) -> Segment:
+def write(folder: Path, namespace: str, after: str, pages: Iterable[Page]) -> Segment:
     """Returns once the file is on disk, and has been read back."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     fresh, last, events = folder / f".{new_id('writing')}", "", 0
     try:
         with open(fresh, "wb", opener=lines.private_opener) as raw:
             with gzip.GzipFile("", "wb", 5, raw, mtime=0) as file:
-                file.write(
-                    lines.encode_lines([lines.Header(lines.FORMAT_VERSION, namespace, True)])
-                )
+                header = lines.Header(lines.FORMAT_VERSION, namespace, sealed=True, after=after)
+                file.write(lines.encode_lines([header]))
                 for page in pages:
                     file.write(lines.encode_lines([lines.EventLine(e, Raw(b)) for e, b in page]))
                     last, events = page[-1][0], events + len(page)

@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from mendloop.projections.check import check
+from mendloop.store import markers
 from tests import rig
+from tests.operating import report
 from tests.rig import events, ok, on_store, settled
 from tests.talk import call, double_charge, turn
 
@@ -43,6 +45,28 @@ async def test_an_empty_store_gets_everything_back_and_its_sessions_carry_on(
     assert [(e.turn_index, e.unscored) for e in turns] == [(n, {}) for n in (None, 1, 2, 3)]
     assert result.notices[0].signature == "repeat:tool_use:pay_invoice"
     assert (await on_store(restored, check)).differences == {}
+
+
+async def test_an_import_that_is_run_again_finishes_what_it_had_begun(
+    on_redis, open_harness, tmp_path
+):
+    workers, agent = open_harness(**on_redis, run_workers=True), open_harness(**on_redis)
+    await settled(agent, turn("s"))
+    await workers.aclose()
+    agent.on_turn_end(turn("s"))
+    await agent.flush()
+    for name in "ab":
+        await on_store(agent, lambda s, name=name: s.redis.xadd(s.keys.dead_letters, {name: 1}))
+    await report(on_redis, "journal", "export", tmp_path / "backup")
+
+    target = {**on_redis, "namespace": on_redis["namespace"] + "-target"}
+    await report(target, "journal", "import", tmp_path / "backup")
+    restored = open_harness(**target)
+    await on_store(restored, lambda s: s.redis.xtrim(s.keys.dead_letters, 1, approximate=False))
+    await report(target, "journal", "import", tmp_path / "backup")
+    progress = await on_store(restored, lambda store: markers.progress(store, "s"))
+    assert progress.published > progress.passed
+    assert (await report(target, "dlq", "list"))["total"] == 2
 
 
 @pytest.fixture

@@ -43,6 +43,7 @@ class Courier:
         self._kept_bytes = 0
         self._turn = asyncio.Lock()
         self._watch: asyncio.Task[None] | None = None
+        self._closed = False
         self._room, self._room_checked = 0, 0.0
         # How often it has begun to send batches again, and that count when the store last had all.
         self._resends = self.mended = 0
@@ -121,13 +122,15 @@ class Courier:
             self._kept_bytes -= self._kept.popleft().size
 
     async def _watch_over_kept(self) -> None:
-        while self._kept:
+        # On Python 3.11, a command that is being sent can swallow the cancellation.
+        while self._kept and not self._closed:
             await asyncio.sleep(_CHECK_S)
             with suppress(Exception):
                 await self.verify()
 
     async def close(self, *, reachable: bool) -> list[Entry]:
         """Returns the entries that the store might yet lose."""
+        self._closed = True
         if self._watch:
             self._watch.cancel()
             await asyncio.wait([self._watch])

@@ -200,7 +200,8 @@ class Publisher:
 
     async def _send_all(self) -> None:
         backoff = 0.05
-        while self._outbox or self._spool:
+        # On Python 3.11, a command that is being sent can swallow the cancellation.
+        while (self._outbox or self._spool) and not self._closed:
             try:
                 await self._send_batch(min(await self.courier.room(), _BATCH_ENTRIES))
             except Exception as error:

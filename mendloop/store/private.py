@@ -163,7 +163,8 @@ class PrivateStore(Store):
             importing.release()
 
     async def _revive_when_dead(self) -> None:
-        while True:
+        # On Python 3.11, a command that is being sent can swallow the cancellation.
+        while not (self._watch and self._watch.cancelling()):
             await asyncio.sleep(_WATCH_INTERVAL_S)
             try:
                 await self._serve()

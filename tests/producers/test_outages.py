@@ -1,10 +1,12 @@
 import asyncio
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 
 from mendloop.domain.events import SessionEnded
+from mendloop.producers import courier
 from mendloop.producers.courier import Courier
 from mendloop.store.clock import stamp
 from mendloop.store.inbound import Entry
@@ -162,3 +164,25 @@ async def roll_back(store, earlier):
     for key, value in earlier.items():
         pipeline.restore(key, 0, value)
     await pipeline.execute()
+
+
+async def test_closing_does_not_wait_out_the_window_when_a_cancellation_is_lost(
+    on_redis, open_harness, monkeypatch
+):
+    monkeypatch.setattr(courier, "_CHECK_S", 0.05)
+
+    async def close_in_mid_check(store):
+        sender, checking = Courier(store), asyncio.Event()
+
+        async def verify():
+            if not checking.is_set():
+                checking.set()
+                with suppress(asyncio.CancelledError):
+                    await asyncio.Event().wait()
+
+        sender.verify = verify
+        await sender.send([Entry(SessionEnded(**stamp(), session="s"))])
+        await checking.wait()
+        return await asyncio.wait_for(sender.close(reachable=True), 5)
+
+    assert await on_store(open_harness(**on_redis), close_in_mid_check) == []

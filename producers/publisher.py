@@ -256,6 +256,8 @@ class Publisher:
     def _spill(self) -> None:
         """Moves the outbox to disk in an outage, and while the spool is still being sent."""
         due = self._outage or self._closed or (self._spool and self.half_full)
+        if self._spool.is_failing and not self._closed:
+            return
         while due and self._outbox and not self._sending_outbox:
             batch = self._built(_BATCH_ENTRIES)
             places = [at for at, item in enumerate(batch) if item.entry]

@@ -1,5 +1,6 @@
 """Holds a producer's events on disk while the store cannot take them."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from mendloop.store.locks import FileLock
 log = get_logger(__name__)
 
 _FILE_BYTES = 16 * 2**20
+_RETRY_S = 1.0
 _NO_CONTENT = b"null"
 
 
@@ -46,9 +48,15 @@ class Spool:
         # Where the last `peek` ended, and how many lines it took.
         self._peeked = 0, 0
         self.entries = 0
+        self._failed_at: float | None = None
 
     def __bool__(self) -> bool:
         return bool(self._files)
+
+    @property
+    def is_failing(self) -> bool:
+        """The disk refused a write a moment ago, so another is not worth preparing."""
+        return self._failed_at is not None and time.monotonic() - self._failed_at < _RETRY_S
 
     def adopt(self) -> None:
         """Takes over what earlier processes left. One takes it all, which keeps its order."""
@@ -63,15 +71,18 @@ class Spool:
         if not file.lock.try_acquire():
             return
         with file.path.open("rb") as texts:
-            header = texts.readline()
+            header, first = texts.readline(), texts.readline()
             try:
                 with suppress(ValueError):
                     lines.decode_line(header, file.path)
+                # Events have a version of their own, and one process wrote all of these.
+                with suppress(ValueError):
+                    _decode(first, file.path)
             except codec.NewerFormatError as error:
                 log.warning("left a spool for a newer producer", reason=str(error))
                 file.lock.release()
                 return
-            file.entries, file.sent = sum(1 for _ in texts), len(header)
+            file.entries, file.sent = bool(first) + sum(1 for _ in texts), len(header)
         file.size = file.path.stat().st_size
         self._files.append(file)
         self.entries += file.entries
@@ -91,8 +102,11 @@ class Spool:
                 self._files.append(last := self._create(time.time_ns()))
             self._write(last, texts)
         except OSError as error:
-            log.error("cannot spool, so events wait in memory", error=describe(error))
+            if self._failed_at is None:
+                log.error("cannot spool, so events wait in memory", error=describe(error))
+            self._failed_at = time.monotonic()
             return 0
+        self._failed_at = None
         return len(texts)
 
     def prepend(self, entries: Sequence[Entry]) -> None:
@@ -112,15 +126,26 @@ class Spool:
         fresh = self._folder / new_id(f"{order:020}")
         file = _File(fresh.with_suffix(".jsonl"), FileLock(fresh), open=True)
         file.lock.try_acquire()
-        fresh.write_bytes(self._header)
-        fresh.rename(file.path)
+        try:
+            fresh.write_bytes(self._header)
+            fresh.rename(file.path)
+        except OSError:
+            file.lock.release()
+            fresh.unlink(missing_ok=True)
+            raise
         file.size = file.sent = len(self._header)
         return file
 
     def _write(self, file: _File, texts: list[bytes]) -> None:
         file.open = False
-        with file.path.open("ab") as output:
-            output.writelines(texts)
+        try:
+            with file.path.open("ab") as output:
+                output.writelines(texts)
+        except OSError:
+            # A new file for each attempt would use up the agent's descriptors.
+            os.truncate(file.path, file.size)
+            file.open = True
+            raise
         file.open = True
         file.size += sum(map(len, texts))
         file.entries += len(texts)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from mendloop.domain import codec
@@ -50,10 +51,25 @@ class Replay:
 async def rebuild(store: Store, on_progress: Callable[[int], None] | None = None) -> int:
     """Returns the events' count, and reports each page's. The old views serve until the switch."""
     await store.ready()
-    keys, generation = store.keys, clock.new_id("g")
-    await store.redis.hset(
-        keys.meta, mapping={_BUILDING: generation, _BUILT: _progress(generation, 0)}
-    )
+    meta, generation = store.keys.meta, clock.new_id("g")
+    # It raises for views from a newer version.
+    generation_name(await store.redis.hget(meta, GENERATION))
+    # What a killed rebuild has left goes first, since it may be what fills Redis.
+    await store.redis.hdel(meta, _BUILDING, _BUILT)
+    await _delete_old_generations(store)
+    await store.redis.hset(meta, mapping={_BUILDING: generation, _BUILT: _progress(generation, 0)})
+    try:
+        events = await _build(store, generation, on_progress)
+    except BaseException:
+        with suppress(Exception):
+            await _abandon(store, generation)
+        raise
+    await _delete_old_generations(store)
+    return events
+
+
+async def _build(store: Store, generation: str, on_progress: Callable[[int], None] | None) -> int:
+    keys = store.keys
     replay = Replay(store, keys.generation(generation))
 
     async def catch_up() -> None:
@@ -87,8 +103,18 @@ async def rebuild(store: Store, on_progress: Callable[[int], None] | None = None
         except ConflictError:
             await _check_progress(store, generation, replay.events)
         else:
-            await _delete_old_generations(store)
             return replay.events
+
+
+async def _abandon(store: Store, generation: str) -> None:
+    """Withdraws first, so that a switch that is still on its way cannot be made."""
+    withdrawal = Commit(store.keys)
+    withdrawal.expect(store.keys.meta, _BUILDING, generation.encode())
+    withdrawal.delete(store.keys.fence)
+    for field in (_BUILDING, _BUILT):
+        withdrawal.set(store.keys.meta, field, None)
+    await store.commit(withdrawal)
+    await _delete_old_generations(store)
 
 
 def _progress(generation: str, events: int) -> bytes:
@@ -121,7 +147,9 @@ async def _check_progress(store: Store, generation: str, events: int) -> None:
 async def _delete_old_generations(store: Store) -> None:
     async for batch in store.scan(store.keys.views):
         # Read after the scan found the keys, so that a rebuild begun since keeps its own.
-        in_use = await store.redis.hmget(store.keys.meta, GENERATION, _BUILDING)
-        kept = tuple(store.keys.generation(generation_name(name)) for name in in_use)
+        in_use, building = await store.redis.hmget(store.keys.meta, GENERATION, _BUILDING)
+        kept = tuple(
+            store.keys.generation(generation_name(name)) for name in (in_use, building or in_use)
+        )
         if stale := [key for key in batch if not key.startswith(kept)]:
             await store.redis.unlink(*stale)

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from mendloop.domain.codec import NewerFormatError
 from mendloop.domain.events import ModelCalled, Usage
 from mendloop.projections.access import Views
 from mendloop.projections.check import check
@@ -61,6 +62,29 @@ async def test_a_rebuild_recreates_lost_views_and_repeats_no_side_effect(harness
     assert (await answers(harness), await events(harness)) == (before, journal)
     await on_store(harness, rebuild)
     assert len(await view_keys(harness)) == len(keys)
+
+
+async def test_a_rebuild_that_fails_leaves_only_the_old_views_even_after_a_killed_one(harness):
+    async def killed(store):
+        await store.redis.hset(store.keys.meta, "building", "g-killed")
+        await store.redis.hset(store.keys.generation("g-killed") + "rules:all", "r", "{}")
+
+    async def fail_half_way(store):
+        await rebuild(store, lambda events: 1 / 0)
+
+    await busy(harness)
+    before, keys = await answers(harness), set(await view_keys(harness))
+    await on_store(harness, killed)
+    with pytest.raises(ZeroDivisionError):
+        await on_store(harness, fail_half_way)
+    assert (await answers(harness), set(await view_keys(harness))) == (before, keys)
+
+
+async def test_a_rebuild_leaves_a_newer_versions_views_alone(on_redis, open_harness):
+    harness = open_harness(**on_redis)
+    await on_store(harness, lambda s: s.redis.hset(s.keys.meta, "generation", "v2-later"))
+    with pytest.raises(NewerFormatError):
+        await on_store(harness, rebuild)
 
 
 @pytest.mark.parametrize("view", FOLDS)

@@ -33,6 +33,7 @@ _MUTES = "mailbox:mutes"
 _PINNED = "mailbox:pinned"
 _RATE = "mailbox:rate"
 _PERIOD_S = 150
+_PAGE = 200
 _SESSIONS_KEPT = 10_000
 
 _sighting = msgspec.json.Decoder(Sighting)
@@ -178,6 +179,15 @@ async def _page(views: Views, read: Read) -> tuple[list[Notice], int]:
 async def pending(views: Views, limit: int, skip: int = 0) -> tuple[list[Notice], int]:
     """The gravest pending notices, and how many there are in all."""
     return await _page(views, ("ZRANGE", _PENDING, skip, skip + limit - 1))
+
+
+async def pending_traces(views: Views) -> set[str]:
+    """The samples of every pending notice, of which there is at most one for each signature."""
+    (ids,), found = await views.read(("ZRANGE", _PENDING, 0, -1)), set[str]()
+    for start in range(0, len(ids), _PAGE):
+        for one in await notices(views, [i.decode() for i in ids[start : start + _PAGE]]):
+            found.update(one.trace_ids)
+    return found
 
 
 async def resolved(views: Views, limit: int, skip: int = 0) -> tuple[list[Notice], int]:

@@ -51,8 +51,10 @@ class Janitor(Relief):
                 kept += len(closed) - await transact(self._views, partial(_expire, closed, cutoff))
             if len(closed) < _PAGE:
                 break
-        for notice_id in await mailbox.resolved_before(self._views, cutoff, _PAGE):
-            await transact(self._views, partial(_expire_notice, notice_id))
+        if due := await mailbox.resolved_before(self._views, cutoff, _PAGE):
+            needed = await mailbox.pending_traces(self._views)
+            for notice_id in due:
+                await transact(self._views, partial(_expire_notice, notice_id, needed))
         live, silent = await presence.roll(store)
         if silent or await presence.take_turn(store, "consumers", _DEAD_CONSUMER_S):
             await presence.leave(store, [beat.name for beat in silent])
@@ -95,12 +97,16 @@ async def _expire(closed: list[str], cutoff: datetime, step: Step) -> int:
     return len(expired)
 
 
-async def _expire_notice(notice_id: str, step: Step) -> None:
+async def _expire_notice(notice_id: str, needed: set[str], step: Step) -> None:
+    """A trace can be a sample of several notices. Those in `needed` are of one that is pending."""
     if not await mailbox.standing(step, notice_id):
         return
     notice, unpinned = await mailbox.notice(step.views, notice_id), []
     for sample in notice.samples if notice else ():
-        if sample.trace_id and await mailbox.pins(step, sample.trace_id) == notice_id:
+        if not sample.trace_id or sample.trace_id in needed:
+            continue
+        latest = await mailbox.pins(step, sample.trace_id)
+        if latest == notice_id or (latest and not await mailbox.standing(step, latest)):
             unpinned.append(sample.trace_id)
             if not await evalset.case(step, case_id_of(sample.session, sample.trace_id)):
                 ttl_ms = step.views.store.content_ttl_ms

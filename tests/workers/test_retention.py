@@ -9,7 +9,7 @@ from mendloop.store import backlog, journal
 from mendloop.store.errors import StoreError
 from tests import rig
 from tests.rig import events, eventually, ok, on_store, settled
-from tests.talk import double_charge, turn
+from tests.talk import call, double_charge, turn
 from tests.trying import seen_by
 
 
@@ -78,6 +78,29 @@ async def test_closed_sessions_and_resolved_notices_expire_and_an_id_can_come_ba
     await eventually(all_gone)
     assert (await on_store(harness, check)).differences == {}
     assert (await settled(harness, double_charge("bad"))).repair.status == "already_covered"
+
+
+async def test_a_trace_stays_pinned_until_the_last_notice_that_shows_it_has_expired(
+    on_redis, open_harness
+):
+    harness = open_harness(
+        **on_redis, run_workers=True, repair="agent", content_ttl_s=0.4, max_eval_cases=0
+    )
+    calls = [call(tool, {"amount": 5}) for tool in ("pay", "pay", "refund", "refund")]
+    result = await settled(harness, turn("s", *calls))
+
+    async def lifetime_after_expiry_of(notice):
+        async def expired():
+            return notice.id in [e.notice_id for e in await events(harness, "notice_expired")]
+
+        await ok(harness.toolset, "harness_mailbox_ack", notice_id=notice.id)
+        await eventually(expired)
+        trace = result.report.trace_id
+        return await on_store(harness, lambda s: s.redis.pttl(s.keys.content(trace)))
+
+    first, last = result.notices
+    assert await lifetime_after_expiry_of(last) == -1
+    assert await lifetime_after_expiry_of(first) != -1
 
 
 async def test_the_old_journal_moves_to_the_archive_and_rebuild_reads_it(

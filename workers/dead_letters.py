@@ -47,7 +47,7 @@ async def bury(views: Views, queue: Queue, delivery: Delivery, reason: str) -> N
             return False
         step.commit.acknowledge(lease)
         behind = await _unpark(step, delivery)
-        # The gate takes a job together with those parked behind it, and one of them may be at fault.
+        # The gate takes a job with those parked behind it, and one of them may be at fault.
         if innocent := bool(behind) and "alone" not in fields:
             step.commit.add_entry(queue.stream, {**fields, "alone": "yes"})
         else:

@@ -54,6 +54,10 @@ async def letters(
     ]
 
 
+async def letters_of(store: Store, session: str) -> list[Letter]:
+    return [letter for letter in await letters(store) if letter.session == session]
+
+
 async def settle_letter(
     views: Views, letter: Letter, actor: str, reason: str | None, *, drop: bool
 ) -> None:

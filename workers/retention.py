@@ -7,15 +7,22 @@ from functools import partial
 
 from redis.exceptions import OutOfMemoryError
 
-from mendloop.domain.events import CaseDropped, NoticeExpired, SessionForgotten, SessionsExpired
-from mendloop.domain.ids import content_of, explanation_id
+from mendloop.domain.events import (
+    CaseDropped,
+    NoticeExpired,
+    ReplayFinished,
+    SessionForgotten,
+    SessionsExpired,
+)
+from mendloop.domain.ids import content_of, explanation_id, session_digest, session_digest_in
 from mendloop.logs import describe, get_logger
-from mendloop.projections import evalset, mailbox, sessions
+from mendloop.projections import evalset, mailbox, recent, sessions
 from mendloop.projections.access import Views
 from mendloop.projections.step import Step, transact
 from mendloop.store import backlog, journal, markers, presence
 from mendloop.store.clock import now, stamp
 from mendloop.store.errors import StoreError
+from mendloop.workers import redelivery
 from mendloop.workers.cases import case_id_of
 from mendloop.workers.jobs import Relief
 
@@ -119,7 +126,14 @@ async def forget(views: Views, session: str, actor: str, reason: str | None) -> 
     store, prefix = views.store, views.store.keys.content(explanation_id(""))
     # The repair agent's own account of a notice may quote any session in it.
     explained = [key.removeprefix(prefix) async for keys in store.scan(prefix) for key in keys]
-    quoting = [explanation_id(n) for n in await mailbox.counting(views, explained, session)]
+    copies = [explanation_id(n) for n in await mailbox.counting(views, explained, session)]
+    replays = await _replays_of(views, session)
+    for replay in replays:
+        for turn in await store.redis.zrange(store.keys.order(replay), 0, -1):
+            copies += content_of(turn.decode())
+    # What could not be read may hold anything.
+    for letter in await redelivery.letters_of(store, session):
+        await redelivery.settle_letter(views, letter, actor, reason, drop=True)
 
     async def decide(step: Step) -> int:
         forgotten = SessionForgotten(**stamp(), session=session, actor=actor, reason=reason)
@@ -134,4 +148,16 @@ async def forget(views: Views, session: str, actor: str, reason: str | None) -> 
         return len(cases)
 
     cases = await transact(views, decide)
-    return len(await store.erase(session, quoting)), cases
+    return len(await store.erase(session, copies)), cases
+
+
+async def _replays_of(views: Views, session: str) -> list[str]:
+    """The sessions in which its eval cases were run again, with its text as their input."""
+    return [
+        run.session
+        for event in await recent.events(views, [ReplayFinished.type_name()], recent.KEPT)
+        if isinstance(event, ReplayFinished)
+        and session_digest_in(event.case_id) == session_digest(session)
+        for run in (event.shown, event.control)
+        if run.session
+    ]

@@ -3,11 +3,16 @@ import json
 
 import pytest
 
+from mendloop.domain.events import ReplayFinished
+from mendloop.domain.replays import Run
+from mendloop.projections.access import Views
 from mendloop.projections.check import check
 from mendloop.projections.rebuild import rebuild
+from mendloop.projections.step import transact
 from mendloop.store import backlog, journal
+from mendloop.store.clock import stamp
 from mendloop.store.errors import StoreError
-from tests import rig
+from tests import operating, rig
 from tests.rig import events, eventually, ok, on_store, settled
 from tests.talk import call, double_charge, turn
 from tests.trying import seen_by
@@ -83,11 +88,12 @@ async def test_closed_sessions_and_resolved_notices_expire_and_an_id_can_come_ba
 async def test_a_trace_stays_pinned_until_the_last_notice_that_shows_it_has_expired(
     on_redis, open_harness
 ):
-    harness = open_harness(
-        **on_redis, run_workers=True, repair="agent", content_ttl_s=0.4, max_eval_cases=0
-    )
+    settings = {**on_redis, "run_workers": True, "repair": "agent", "max_eval_cases": 0}
     calls = [call(tool, {"amount": 5}) for tool in ("pay", "pay", "refund", "refund")]
-    result = await settled(harness, turn("s", *calls))
+    async with open_harness(**settings) as patient:
+        result = await settled(patient, turn("s", *calls))
+        await on_store(patient, lambda s: s.redis.delete(s.keys.turn_at("retention")))
+    harness = open_harness(**settings, content_ttl_s=0.2)
 
     async def lifetime_after_expiry_of(notice):
         async def expired():
@@ -164,3 +170,36 @@ async def test_forget_erases_one_sessions_text_even_where_it_is_pinned(embedded,
     harness = open_harness(**embedded)
     await ok(harness.toolset, "harness_mailbox_read", notice_id=result.notices[0].id)
     assert (await settled(harness, turn("ann"))).report.scored
+
+
+async def test_forget_reaches_replays_and_dead_letters_and_says_if_it_came_too_soon(
+    on_redis, open_harness
+):
+    workers, agent = open_harness(**on_redis, run_workers=True), open_harness(**on_redis)
+    await settled(agent, double_charge("ann", ask="ann-private", replay_input="x"))
+    await settled(agent, turn("again", ask="ann-private"), turn("bob", ask="bob-private"))
+    (case,) = (await ok(agent.toolset, "harness_evalset_list"))["cases"]
+    replay = {"trial": "r/1", "number": 1, "case_id": case["id"], "kind": "failure"}
+
+    async def replayed(step):
+        step.append(ReplayFinished(**stamp(), **replay, shown=Run("again"), control=Run()))
+
+    await on_store(agent, lambda store: transact(Views(store), replayed))
+    for session in ("ann", "bob"):
+        junk = {"session": session, "body": f"{session}-private"}
+        await on_store(agent, lambda s, junk=junk: s.redis.xadd(s.keys.stream("evaluator"), junk))
+
+    async def buried():
+        return len(await events(agent, "job_dead_lettered")) == 2
+
+    await eventually(buried)
+    assert (await operating.report(on_redis, "forget", "ann"))["settled"]
+    backup = (await operating.run(on_redis, "journal", "export")).stdout
+    assert ("ann-private" in backup, "bob-private" in backup) == (False, True)
+    (letter,) = (await operating.report(on_redis, "dlq", "list"))["letters"]
+    assert letter["session"] == "bob"
+
+    await workers.aclose()
+    agent.on_turn_end(turn("bob"))
+    await agent.flush()
+    assert not (await operating.report(on_redis, "forget", "bob"))["settled"]

@@ -43,12 +43,14 @@ def route(url: str, any_key: str) -> Route:
         # A `?` in a password ends the address there, and the pieces would be quoted in errors.
         raise ValueError("percent-encode any password, and write @ in an option as %40")
     name = f"{parts.scheme}://{hosts}{parts.path}"
+    if "password=" in name.lower():
+        raise ValueError("options begin with ?, and a password must not end up in the address")
     service, database = "", "" if scheme == "unix" else parts.path.strip("/")
     if topology == "sentinel":
         service, _, database = database.partition("/")
     plain = f"{scheme}://{credentials}{at}localhost/{database}?{parts.query}"
     options: dict[str, Any] = dict(parse_url(plain if topology else url))
-    kind = options.pop("connection_class", Connection)
+    kind = _discreet(options.pop("connection_class", Connection))
     # redis-py would use database 0 in silence.
     if database and not database.isdecimal():
         raise ValueError("the database is a number")
@@ -110,6 +112,19 @@ class _Finder:
         """It is asked last from now on. One that is cut off names the old primary for ever."""
         self.seeds.remove(seed)
         self.seeds.append(seed)
+
+
+def _discreet(kind: type[Connection]) -> type[Connection]:
+    class Discreet(kind):  # type: ignore[valid-type,misc]
+        async def read_response(self, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return await super().read_response(*args, **kwargs)
+            except ResponseError as error:
+                # A server that lacks a command quotes its arguments, and AUTH's is the password.
+                error.args = (str(error).partition(", with args beginning with")[0],)
+                raise
+
+    return Discreet
 
 
 def _following(kind: type[Connection], finder: _Finder | None) -> type[Connection]:

@@ -6,9 +6,11 @@ import html
 import json
 import time
 import urllib.request
+from base64 import b64encode
 from datetime import timedelta
 from functools import partial
 from typing import Any
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from mendloop.config import HarnessConfig
 from mendloop.domain.events import Event, NoticeRaised, RuleChanged
@@ -71,7 +73,12 @@ class Webhook:
         if secret := self._config.webhook_secret:
             signature = hmac.new(secret.get_secret_value().encode(), body, hashlib.sha256)
             headers["X-Mendloop-Signature"] = f"sha256={signature.hexdigest()}"
-        request = urllib.request.Request(str(self._config.webhook_url), body, headers)
+        url = urlsplit(str(self._config.webhook_url))
+        credentials, _, address = url.netloc.rpartition("@")
+        if credentials:
+            # urllib would take them for part of the host's name.
+            headers["Authorization"] = f"Basic {b64encode(unquote_to_bytes(credentials)).decode()}"
+        request = urllib.request.Request(url._replace(netloc=address).geturl(), body, headers)
         urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_S).close()
 
 

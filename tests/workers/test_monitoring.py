@@ -6,6 +6,7 @@ import sys
 import threading
 import urllib.error
 import urllib.request
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import redis
@@ -84,13 +85,14 @@ async def test_the_webhook_gets_each_alert_signed_and_again_after_a_failure(on_r
             body, status = self.rfile.read(int(self.headers["Content-Length"])), next(statuses, 204)
             signed = "sha256=" + hmac.new(b"shh", body, hashlib.sha256).hexdigest()
             if status == 204 and self.headers["X-Mendloop-Signature"] == signed:
-                taken.append(json.loads(body))
+                taken.append(json.loads(body) | {"as": self.headers["Authorization"]})
             self.send_response(status)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Hook) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        hook = {"webhook_url": f"http://127.0.0.1:{server.server_port}/", "webhook_secret": "shh"}
+        url = f"http://me:p%40ss@127.0.0.1:{server.server_port}/"
+        hook = {"webhook_url": url, "webhook_secret": "shh"}
         harness, _ = (
             open_harness(**on_redis, **hook, run_workers=True, storm_notices=2) for _ in "ab"
         )
@@ -104,3 +106,4 @@ async def test_the_webhook_gets_each_alert_signed_and_again_after_a_failure(on_r
         ("needs_human", None),
         ("verdict", "helped"),
     ]
+    assert {alert["as"] for alert in taken} == {"Basic " + b64encode(b"me:p@ss").decode()}

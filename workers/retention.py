@@ -1,18 +1,30 @@
 """Keeps Redis bounded: trims finished jobs, expires sessions and notices, archives the journal."""
 
 import time
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 
-from mendloop.domain.events import CaseDropped, NoticeExpired, SessionForgotten, SessionsExpired
-from mendloop.domain.ids import content_of, explanation_id
+from redis.exceptions import OutOfMemoryError
+
+from mendloop.domain.events import (
+    CaseDropped,
+    NoticeExpired,
+    ReplayFinished,
+    SessionForgotten,
+    SessionsExpired,
+)
+from mendloop.domain.ids import content_of, explanation_id, session_digest, session_digest_in
 from mendloop.logs import describe, get_logger
-from mendloop.projections import evalset, mailbox, sessions
+from mendloop.projections import evalset, mailbox, recent, sessions
 from mendloop.projections.access import Views
 from mendloop.projections.step import Step, transact
 from mendloop.store import backlog, journal, markers, presence
 from mendloop.store.clock import now, stamp
+from mendloop.store.errors import StoreError
+from mendloop.workers import redelivery
 from mendloop.workers.cases import case_id_of
+from mendloop.workers.jobs import Relief
 
 log = get_logger(__name__)
 
@@ -22,7 +34,7 @@ _DEAD_CONSUMER_S = 3_600
 _ARCHIVE_RETRY_S = 60
 
 
-class Janitor:
+class Janitor(Relief):
     def __init__(self, views: Views) -> None:
         self._views = views
         self._store = views.store
@@ -32,9 +44,13 @@ class Janitor:
 
     async def tick(self) -> None:
         store, cutoff = self._store, now() - timedelta(seconds=self._lifetime_s)
-        if not await presence.take_turn(store, "retention", 0.9 * self.interval_s):
-            return
+        await store.ready()
+        # A full Redis refuses this write, and takes the trimming that makes room.
+        with suppress(OutOfMemoryError):
+            if not await presence.take_turn(store, "retention", 0.9 * self.interval_s):
+                return
         await backlog.trim_finished(store)
+        await self._archive()
         kept = 0
         for _ in range(_PAGES):
             closed = await sessions.closed_before(self._views, cutoff, kept, _PAGE)
@@ -42,9 +58,10 @@ class Janitor:
                 kept += len(closed) - await transact(self._views, partial(_expire, closed, cutoff))
             if len(closed) < _PAGE:
                 break
-        for notice_id in await mailbox.resolved_before(self._views, cutoff, _PAGE):
-            await transact(self._views, partial(_expire_notice, notice_id))
-        await self._archive()
+        if due := await mailbox.resolved_before(self._views, cutoff, _PAGE):
+            needed = await mailbox.pending_traces(self._views)
+            for notice_id in due:
+                await transact(self._views, partial(_expire_notice, notice_id, needed))
         live, silent = await presence.roll(store)
         if silent or await presence.take_turn(store, "consumers", _DEAD_CONSUMER_S):
             await presence.leave(store, [beat.name for beat in silent])
@@ -57,7 +74,7 @@ class Janitor:
                     self._store
                 ):
                     return
-        except OSError as error:
+        except (OSError, StoreError) as error:
             self._archive_after = time.monotonic() + _ARCHIVE_RETRY_S
             log.error("cannot archive, so the journal keeps growing", error=describe(error))
 
@@ -87,12 +104,16 @@ async def _expire(closed: list[str], cutoff: datetime, step: Step) -> int:
     return len(expired)
 
 
-async def _expire_notice(notice_id: str, step: Step) -> None:
+async def _expire_notice(notice_id: str, needed: set[str], step: Step) -> None:
+    """A trace can be a sample of several notices. Those in `needed` are of one that is pending."""
     if not await mailbox.standing(step, notice_id):
         return
     notice, unpinned = await mailbox.notice(step.views, notice_id), []
     for sample in notice.samples if notice else ():
-        if sample.trace_id and await mailbox.pins(step, sample.trace_id) == notice_id:
+        if not sample.trace_id or sample.trace_id in needed:
+            continue
+        latest = await mailbox.pins(step, sample.trace_id)
+        if latest == notice_id or (latest and not await mailbox.standing(step, latest)):
             unpinned.append(sample.trace_id)
             if not await evalset.case(step, case_id_of(sample.session, sample.trace_id)):
                 ttl_ms = step.views.store.content_ttl_ms
@@ -105,7 +126,14 @@ async def forget(views: Views, session: str, actor: str, reason: str | None) -> 
     store, prefix = views.store, views.store.keys.content(explanation_id(""))
     # The repair agent's own account of a notice may quote any session in it.
     explained = [key.removeprefix(prefix) async for keys in store.scan(prefix) for key in keys]
-    quoting = [explanation_id(n) for n in await mailbox.counting(views, explained, session)]
+    copies = [explanation_id(n) for n in await mailbox.counting(views, explained, session)]
+    replays = await _replays_of(views, session)
+    for replay in replays:
+        for turn in await store.redis.zrange(store.keys.order(replay), 0, -1):
+            copies += content_of(turn.decode())
+    # What could not be read may hold anything.
+    for letter in await redelivery.letters_of(store, session):
+        await redelivery.settle_letter(views, letter, actor, reason, drop=True)
 
     async def decide(step: Step) -> int:
         forgotten = SessionForgotten(**stamp(), session=session, actor=actor, reason=reason)
@@ -120,4 +148,16 @@ async def forget(views: Views, session: str, actor: str, reason: str | None) -> 
         return len(cases)
 
     cases = await transact(views, decide)
-    return len(await store.erase(session, quoting)), cases
+    return len(await store.erase(session, copies)), cases
+
+
+async def _replays_of(views: Views, session: str) -> list[str]:
+    """The sessions in which its eval cases were run again, with its text as their input."""
+    return [
+        run.session
+        for event in await recent.events(views, [ReplayFinished.type_name()], recent.KEPT)
+        if isinstance(event, ReplayFinished)
+        and session_digest_in(event.case_id) == session_digest(session)
+        for run in (event.shown, event.control)
+        if run.session
+    ]

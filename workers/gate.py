@@ -34,8 +34,8 @@ from mendloop.workers.jobs import Batch, Job, send
 Weighed = TurnScored | OutcomeScored | SessionClosed
 Entry = Weighed | RulesRead | MishapsCounted | EntrySkipped
 
-# A long line of parked results is worked off over several commits.
-_UNPARKED_PER_JOB = 100
+# Long lines of parked results take several commits, or short steps would keep failing a long one.
+_UNPARKED_PER_STEP = 100
 
 
 class Gate:
@@ -50,13 +50,18 @@ class Gate:
         self._config = config
 
     async def handle(self, batch: Batch[Entry]) -> None:
-        await batch.commit(lambda step, jobs: _Pass(step, self._shelf, self._config).run(jobs))
+        attempts = count()
+        await batch.commit(
+            lambda step, jobs: _Pass(step, self._shelf, self._config, next(attempts) > 0).run(jobs)
+        )
 
 
 class _Pass:
     """One attempt at a batch. It remembers what it has decided, for the entries that follow."""
 
-    def __init__(self, step: Step, shelf: Shelf, config: HarnessConfig) -> None:
+    def __init__(self, step: Step, shelf: Shelf, config: HarnessConfig, contended: bool) -> None:
+        self._contended = contended
+        self._may_unpark = _UNPARKED_PER_STEP
         self._enrolment = Enrolment(step, shelf)
         self._step = step
         self._config = config
@@ -110,7 +115,7 @@ class _Pass:
             if entry.epoch == epoch and entry.position <= passed:
                 # Somebody has added the same entry to the stream twice.
                 return
-            if unparked == _UNPARKED_PER_JOB:
+            if unparked and await self._must_requeue(entry):
                 send(step.commit, "gate", entry, after)
                 return
             if not isinstance(entry, Result):
@@ -129,6 +134,22 @@ class _Pass:
                 return
             step.commit.set(key, markers.parked_field(after), None)
             entry = cast(Entry, codec.decode(parked))
+
+    async def _must_requeue(self, entry: Entry) -> bool:
+        """To pass the last of a line, a commit must expect nothing behind it. Another gate that
+        keeps adding to the line would fail every such commit, so then the last is left to a job.
+        """
+        if not self._may_unpark:
+            return True
+        self._may_unpark -= 1
+        commit, key = self._step.commit, self._step.keys.marker(entry.session)
+        behind = markers.parked_field(entry.position)
+        if not commit.expects(key, behind):
+            store = self._step.views.store
+            line = await markers.line(store, entry.session, entry.position, self._may_unpark + 1)
+            for field, body in line.items():
+                commit.expect(key, field, body)
+        return self._contended and not commit.expects(key, behind)
 
     async def _weigh(self, draft: Weighed, after: int) -> bool:
         """Journals the result, or returns False having sent it for review. It will be back."""

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from mendloop.domain.ids import session_digest
 from mendloop.store.client import Store
@@ -45,6 +46,13 @@ async def progress_of(store: Store, sessions: Sequence[str]) -> list[Progress]:
 async def passed(store: Store, session: str) -> int:
     (marker,) = await store.read(("HGET", store.keys.marker(session), PASSED))
     return int(marker or 0)
+
+
+async def line(store: Store, session: str, position: int, limit: int) -> dict[str, bytes]:
+    """By field, the results that are parked one behind another from a position on."""
+    fields = [parked_field(after) for after in range(position, position + limit)]
+    (bodies,) = await store.read(("HMGET", store.keys.marker(session), *fields))
+    return dict(zip(fields, takewhile(bool, bodies), strict=False))
 
 
 async def parked(store: Store) -> AsyncIterator[bytes]:

@@ -2,8 +2,13 @@ import asyncio
 import random
 from datetime import timedelta
 
+from mendloop.domain import codec
+from mendloop.domain.events import TurnScored
+from mendloop.store.clock import stamp
 from mendloop.store.commit import Commit
-from tests.rig import events, ok, on_store, settled
+from mendloop.store.markers import parked_field
+from mendloop.workers.jobs import send
+from tests.rig import events, eventually, ok, on_store, settled
 from tests.talk import call, double_charge, turn
 
 
@@ -110,6 +115,36 @@ async def test_results_that_overtake_each_other_reach_the_journal_in_order(make)
     await settled(producer, turn("s", turn_index=250))
     journal = await events(producer, "turn_scored")
     assert [(e.turn_index, e.turn) for e in journal] == [(n, n + 1) for n in range(251)]
+
+
+async def test_a_gate_that_keeps_parking_cannot_starve_the_one_at_the_front(harness, monkeypatch):
+    def result(seq):
+        return TurnScored(**stamp(), session="s", epoch=100, seq=seq, trace_id=f"t-{seq}")
+
+    kind = type(harness._parts.store)
+    parked, waits, real = [], [], kind.commit
+
+    async def behind_a_rival(store, commit):
+        if any(event.type_name() == "turn_scored" for event in commit.events) and len(parked) < 50:
+            parked.append(late := result(len(parked) + 2))
+            rival = Commit(store.keys)
+            rival.set(store.keys.marker("s"), parked_field(late.position - 1), codec.encode(late))
+            await real(store, rival)
+        await real(store, commit)
+        waits.extend(len(parked) + 1 - event.seq for event in commit.events)
+
+    async def start(store):
+        send(commit := Commit(store.keys), "gate", result(1), 0)
+        await store.commit(commit)
+
+    async def journaled():
+        found = await events(harness, "turn_scored")
+        return len(found) == 51 and found
+
+    monkeypatch.setattr(kind, "commit", behind_a_rival)
+    await on_store(harness, start)
+    assert [event.turn for event in await eventually(journaled)] == list(range(1, 52))
+    assert max(waits) < 10
 
 
 async def test_the_eval_set_is_bounded_and_lets_go_of_what_it_drops(make, monkeypatch):

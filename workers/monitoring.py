@@ -67,7 +67,7 @@ class _Scrape:
 
 async def _measure(views: Views, shelf: Shelf) -> _Scrape:
     store, scrape = views.store, _Scrape(views.store.config.namespace, [])
-    lags, (live, _) = await backlog.lags(store), await presence.roll(store)
+    lags, (live, _) = await backlog.counted_lags(store), await presence.roll(store)
     ages = {stage: await backlog.oldest_job_s(store, stage, lag) for stage, lag in lags.items()}
     staff = {stage: sum(stage in beat.stages for beat in live) for stage in lags}
     book, counts = await shelf.current(), await totals.counts(views)

@@ -51,6 +51,7 @@ class Janitor(Relief):
                 return
         await backlog.trim_finished(store)
         await self._archive()
+        await backlog.correct_lags(store)
         kept = 0
         for _ in range(_PAGES):
             closed = await sessions.closed_before(self._views, cutoff, kept, _PAGE)

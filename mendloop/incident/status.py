@@ -106,7 +106,7 @@ class Status(Struct, frozen=True, kw_only=True):
 
 async def stages(views: Views) -> tuple[list[presence.Heartbeat], dict[str, StageStatus]]:
     store = views.store
-    lags, (live, _) = await backlog.lags(store), await presence.roll(store)
+    lags, (live, _) = await backlog.counted_lags(store), await presence.roll(store)
     return live, {
         stage: StageStatus(
             sum(stage in beat.stages for beat in live),

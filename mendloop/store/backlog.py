@@ -1,7 +1,7 @@
 """How far behind each stage is, and the trimming of what it has finished."""
 
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from redis.exceptions import ResponseError
@@ -31,6 +31,7 @@ class Lag:
 
 
 async def lags(store: Store, stages: Sequence[Stage] = tuple(STREAMS)) -> dict[Stage, Lag]:
+    """As the server has them, which may be too high. It needs no right to read the jobs."""
     await store.ready()
     pipeline = store.redis.pipeline(transaction=False)
     for stage in stages:
@@ -49,6 +50,28 @@ def _lag(length: int, group: Mapping[str, Any]) -> Lag:
     # The server does not always know the lag, and the length is an upper bound.
     waiting = length if group.get("lag") is None else min(max(group["lag"], 0), length)
     return Lag(waiting, group["pending"], group["last-delivered-id"].decode())
+
+
+async def counted_lags(store: Store) -> dict[Stage, Lag]:
+    """Exact where they are short. After a restart or a failover, Redis 7.0 has forgotten how many
+    entries a group has read, and takes finished jobs for waiting ones from then on.
+    """
+    return {stage: await _counted(store, stage, lag) for stage, lag in (await lags(store)).items()}
+
+
+async def _counted(store: Store, stage: Stage, lag: Lag) -> Lag:
+    if not lag.waiting:
+        return lag
+    start = journal.following(lag.last_delivered)
+    left = len(await store.redis.xrange(store.keys.stream(stage), start, "+", _PAGE))
+    return replace(lag, waiting=left) if left < min(lag.waiting, _PAGE) else lag
+
+
+async def correct_lags(store: Store) -> None:
+    """For producers, which cannot count."""
+    for stage, lag in (await lags(store)).items():
+        if await _counted(store, stage, lag) != lag:
+            await store.recount([store.keys.stream(stage)], [stage, _PAGE])
 
 
 async def first_unfinished(store: Store, stage: Stage, lag: Lag) -> str:

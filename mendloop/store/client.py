@@ -67,6 +67,7 @@ class Store:
         self._reads = Reads(self.redis)
         self._commit = self.redis.register_script(_script("commit.lua"))
         self._publish = self.redis.register_script(_script("publish.lua"))
+        self.recount = self.redis.register_script(_script("recount.lua"))
         self._opening = asyncio.Lock()
         self._open = False
         self.commits = 0

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from redis.exceptions import ResponseError
+from redis.exceptions import OutOfMemoryError, ResponseError
 
 # A command's name and its arguments.
 Command = tuple[Any, ...]
@@ -37,12 +37,8 @@ class Reads:
     async def _send(self, asked: list[_Asked]) -> None:
         if asked is self._asked:
             self._asked = []
-        pipeline = self._redis.pipeline()
-        for commands, _ in asked:
-            for command in commands:
-                pipeline.execute_command(*command)
         try:
-            replies = iter(await pipeline.execute())
+            replies = iter(await self._execute([c for commands, _ in asked for c in commands]))
         except Exception as error:
             for one in asked:
                 if isinstance(error, ResponseError) and len(asked) > 1:
@@ -55,3 +51,15 @@ class Reads:
             own = [next(replies) for _ in commands]
             if not answer.done():
                 answer.set_result(own)
+
+    async def _execute(self, commands: Sequence[Command], *, transaction: bool = True) -> list[Any]:
+        pipeline = self._redis.pipeline(transaction=transaction)
+        for command in commands:
+            pipeline.execute_command(*command)
+        try:
+            return list(await pipeline.execute())
+        except OutOfMemoryError:
+            if not transaction:
+                raise
+        # A full Redis 7.0 refuses even a transaction of reads. It is refusing commits too.
+        return await self._execute(commands, transaction=False)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from mendloop.domain.events import Alarm, RepairFinished, RepairRequested, Result, Usage
 from mendloop.logs import describe
 from mendloop.producers.publisher import Item, Publisher
-from mendloop.producers.results import NoticeRef, Repair, Report, SettleResult
+from mendloop.producers.results import Repair, SettleResult, covering
 from mendloop.projections import history, repairs
 from mendloop.projections.access import Views
 from mendloop.store import markers, presence
@@ -38,12 +38,7 @@ class Barrier:
             async with asyncio.timeout(timeout) as limit:
                 results = await self._results(session)
                 alarms = history.alarms(results)
-                result = replace(
-                    result,
-                    reports=tuple(map(Report.of, history.turns(results))),
-                    alerting=bool(alarms),
-                    notices=_notices(alarms),
-                )
+                result = covering(result, history.turns(results), alarms)
                 result = replace(result, repairs=await self.repairs(alarms))
                 await self._store.sync()
         except Exception as error:
@@ -165,12 +160,3 @@ async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
             return await event.wait()
     except TimeoutError:
         return False
-
-
-def _notices(alarms: list[Alarm]) -> tuple[NoticeRef, ...]:
-    by_id = {
-        a.notice_id: NoticeRef(a.notice_id, a.severity, a.finding.signature, a.finding.summary)
-        for a in alarms
-        if a.notice_id
-    }
-    return tuple(by_id.values())

@@ -1,8 +1,9 @@
 """What `settle()` returns."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from mendloop.domain.events import WHOLE_TURN, RepairStatus, TurnScored, Usage
+from mendloop.domain.events import WHOLE_TURN, Alarm, RepairStatus, TurnScored, Usage
 from mendloop.domain.findings import Finding, Severity
 
 
@@ -81,3 +82,15 @@ class SettleResult:
             key=lambda repair: (repair.status == "candidate_added", repair.rule_id is not None),
             default=None,
         )
+
+
+def covering(
+    result: SettleResult, turns: Sequence[TurnScored], alarms: Sequence[Alarm]
+) -> SettleResult:
+    notices = {
+        a.notice_id: NoticeRef(a.notice_id, a.severity, a.finding.signature, a.finding.summary)
+        for a in alarms
+        if a.notice_id
+    }
+    reports = tuple(map(Report.of, turns))
+    return replace(result, reports=reports, alerting=bool(alarms), notices=(*notices.values(),))

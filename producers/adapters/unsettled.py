@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mendloop.logs import describe
 from mendloop.producers.barrier import Barrier
-from mendloop.producers.results import NoticeRef, Report, SettleResult
+from mendloop.producers.results import SettleResult, covering
 from mendloop.projections import history
 from mendloop.projections.access import Views
 
@@ -53,15 +53,4 @@ async def _widened(
     if not (turns := history.turns(results)[-steps:]):
         return result
     alarms = history.alarms([r for r in results if r.position >= turns[0].position])
-    notices = {
-        a.notice_id: NoticeRef(a.notice_id, a.severity, a.finding.signature, a.finding.summary)
-        for a in alarms
-        if a.notice_id
-    }
-    return replace(
-        result,
-        reports=tuple(map(Report.of, turns)),
-        alerting=bool(alarms),
-        notices=tuple(notices.values()),
-        repairs=await barrier.repairs(alarms),
-    )
+    return replace(covering(result, turns, alarms), repairs=await barrier.repairs(alarms))

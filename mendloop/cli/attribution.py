@@ -19,6 +19,12 @@ def _note(_: click.Context, __: click.Parameter, text: str | None) -> str | None
         raise click.BadParameter(error.errors()[0]["msg"]) from None
 
 
+def _actor(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    if actor := _note(context, parameter, text):
+        return actor
+    raise click.BadParameter("must name somebody")
+
+
 def login_name() -> str:
     try:
         return getpass.getuser()
@@ -30,7 +36,7 @@ def changing(function: Command) -> Command:
     for option in (
         click.option("--reason", callback=_note, help="Why, for the journal."),
         click.option(
-            "--actor", "--by", default=login_name, callback=_note, help="Who. Default: you."
+            "--actor", "--by", default=login_name, callback=_actor, help="Who. Default: you."
         ),
         json_option,
     ):

@@ -64,7 +64,9 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
         except (StoreError, NewerFormatError, SettingsError, SetupError, RefusedError) as error:
             raise Failure(str(error)) from None
         except RedisError as error:
-            raise Failure(f"cannot use Redis: {describe(error)}") from None
+            raise Failure(
+                f"cannot use Redis (`mendloop doctor` may say why): {describe(error)}"
+            ) from None
         except BrokenPipeError:
             raise
         except OSError as error:

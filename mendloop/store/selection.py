@@ -13,7 +13,8 @@ def choose_store(config: HarnessConfig, restore: Restore, *, create: bool = True
     workspace = Workspace(config)
     if not create and not workspace.exists:
         raise StoreError(
-            f"there is no workspace at {workspace.root}: set HARNESS_ROOT or HARNESS_REDIS_URL"
+            f"there is no workspace at {workspace.root} for namespace {config.namespace!r}: set "
+            "HARNESS_ROOT, HARNESS_NAMESPACE or HARNESS_REDIS_URL"
         )
     # Imported late: a fleet on a given Redis needs neither fakeredis nor POSIX file locks.
     if config.embedded_store == "server" or (

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from mendloop.producers.messages import read_messages
 from mendloop.producers.readers import formats
-from mendloop.producers.readers.assembly import assemble
 from mendloop.producers.readers.sorting import Sorter
 from mendloop.producers.readers.spans import Span
 from mendloop.producers.recordings import BadRecord, Record
@@ -33,8 +32,7 @@ def sort(records):
             else:
                 turns += [(found.value.session_id, turn) for turn in found.value.turns]
         for each in sorter.runs():
-            made = assemble(each.run, with_history=each.place.with_history)
-            turns += [(each.place.session, turn) for turn in made]
+            turns += [(each.session, turn) for turn in each.turns]
     return turns, bad
 
 

@@ -22,7 +22,6 @@ from mendloop.producers import background
 from mendloop.producers.conversations import Conversation, RecordedTurn
 from mendloop.producers.payloads import as_score
 from mendloop.producers.readers import formats
-from mendloop.producers.readers.assembly import assemble
 from mendloop.producers.readers.sorting import Sorter
 from mendloop.producers.readers.spans import Span
 from mendloop.producers.recordings import STANDARD_INPUT, BadRecord, read_records
@@ -103,10 +102,9 @@ class Ingestion:
                 except MalformedError as error:
                     yield source.problem(found.position, str(error))
         for each in self._sorter.runs():
-            turns = assemble(each.run, with_history=each.place.with_history)
-            self._publish(each.place.session, turns)
-            self.counts["traces_without_turn"] += not turns
-            for number in each.sources if turns else ():
+            self._publish(each.session, each.turns)
+            self.counts["traces_without_turn"] += not each.turns
+            for number in each.sources if each.turns else ():
                 sources[number].accounted_for = True
         yield from (source.emptiness() for source in sources if not source.accounted_for)
 

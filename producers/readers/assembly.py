@@ -4,10 +4,9 @@ A run is one turn, unless its prompts show the user speaking again after an answ
 several agents' runs with requests of their own.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 from mendloop.domain.ids import digest
@@ -23,19 +22,19 @@ from mendloop.producers.readers.spans import Span
 
 
 def assemble(
-    run: Run, *, with_history: bool = False, published: Collection[str] = ()
+    run: Run, *, unrecorded: int = 0, published: Collection[str] = ()
 ) -> list[RecordedTurn]:
-    """`with_history` makes turns of what the first prompt restates, as nothing else records it.
+    """The last `unrecorded` turns that the first prompt restates are made too, as no other run has.
 
     `published` holds the ids of calls that an earlier part of the run has reported.
     """
     drafts: list[Draft] = []
     for inference in run.own_inferences:
-        if not drafts and with_history:
-            drafts += _history(inference)
+        if drafts and not inference.is_under_way:
+            drafts[-1].recall(inference.prompt[: inference.asked_at])
+        drafts += _history(inference, inference.inner_turns or (0 if drafts else unrecorded))
         if not drafts or _opens_turn(inference, drafts[-1]):
-            earlier = len(_asks(inference.prompt[: inference.asked_at]))
-            drafts.append(Draft(inference, earlier))
+            drafts.append(Draft(inference, len(inference.history)))
             drafts[-1].hear(inference.at, [s for s in inference.prompt if s.role == "system"])
         drafts[-1].hear(inference.at, inference.prompt[inference.asked_at :])
         drafts[-1].reply(_replied_at(run, inference), inference.reply)
@@ -53,11 +52,16 @@ def assemble(
             draft.reply(inference.at, inference.reply, calls_only=True)
     executions: list[list[Execution]] = [[] for _ in drafts]
     for execution in run.executions:
-        executions[draft_at(execution.at)].append(execution)
+        executions[bisect_left(starts, starts[draft_at(execution.at)])].append(execution)
     tools, turns = _tools(run), []
     for number, draft in enumerate(drafts):
-        draft.execute(executions[number])
         is_last = number == len(drafts) - 1
+        left = draft.claim(executions[number])
+        if not is_last and starts[number + 1] == starts[number]:
+            # One span holds both turns, so only the calls tell whose an execution is.
+            executions[number + 1] = left
+        else:
+            draft.adopt(left)
         if len(drafts) == 1:
             _frame(run, draft)
         exception = _exception(run, draft, is_last)
@@ -75,23 +79,14 @@ def assemble(
     return turns
 
 
-def _asks(messages: list[Said]) -> list[int]:
-    """Where each request begins. Several user messages in a row are one request."""
-    found, answered = [], True
-    for at, said in enumerate(messages):
-        if said.role == "user" and not said.with_results and answered:
-            found.append(at)
-        answered = answered if said.role == "system" else said.role != "user"
-    return found
-
-
-def _history(inference: Inference) -> list[Draft]:
+def _history(inference: Inference, count: int) -> list[Draft]:
+    """The last `count` turns before the latest request."""
     drafts = []
     system = [said for said in inference.prompt if said.role == "system"]
-    bounds = [*_asks(inference.prompt[: inference.asked_at]), inference.asked_at]
-    for number, (start, end) in enumerate(pairwise(bounds)):
-        drafts.append(Draft(replace(inference, prompt=inference.prompt[:end], reply=[]), number))
-        drafts[-1].hear(inference.at, [*system, *inference.prompt[start:end]])
+    for number, turn in list(enumerate(inference.history))[-count:] if count else ():
+        opening = replace(inference, prompt=inference.prompt[: turn.stop], reply=[])
+        drafts.append(Draft(opening, number))
+        drafts[-1].hear(inference.at, [*system, *inference.prompt[turn]])
         drafts[-1].latest = None
     return drafts
 
@@ -99,12 +94,14 @@ def _history(inference: Inference) -> list[Draft]:
 def _opens_turn(inference: Inference, draft: Draft) -> bool:
     if draft.latest is None or draft.opening is None:
         return True
+    grown = len(inference.history) > draft.earlier_turns
+    if grown and inference.span.is_request:
+        return True
     if inference.is_under_way or not inference.ask:
         return False
     history = inference.prompt[: inference.asked_at]
     answer = next((said for said in reversed(history) if said.role == "assistant"), None)
     own = [said.text for said in draft.latest.reply if said.role == "assistant" and not said.calls]
-    grown = len(_asks(history)) > draft.earlier_turns
     if answer and answer.text in own and (grown or inference.ask != draft.latest.ask):
         return True
     agent, before = (i.lineage.agent or i.span for i in (inference, draft.opening))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from mendloop.domain.ids import fraction
@@ -148,8 +149,14 @@ class Draft:
         elif not self.has_said(result):
             self.add(self._entries[-1].at if self._entries else 0, result)
 
-    def execute(self, executions: list[Execution]) -> None:
-        """Gives each execution to the call that asked for it, by the best evidence there is."""
+    def recall(self, history: list[Said]) -> None:
+        """Takes the results that were the last thing to happen before the user spoke again."""
+        for result in takewhile(lambda said: said.role == "tool", reversed(history)):
+            for step in self._by_id.get(result.call_id, [])[-1:]:
+                step.result = step.result or result
+
+    def claim(self, executions: list[Execution]) -> list[Execution]:
+        """Gives each to the call that asked for it, by the best evidence, and returns the rest."""
         keys: tuple[Callable[[str, str, Any], Hashable], ...] = (
             lambda call_id, name, arguments: call_id,
             lambda call_id, name, arguments: (name, canonical(arguments)),
@@ -170,6 +177,10 @@ class Draft:
                 else:
                     left.append(execution)
             executions = left
+        return executions
+
+    def adopt(self, executions: list[Execution]) -> None:
+        """Takes executions that no recorded call asked for."""
         for execution in (e for e in executions if e.span.kind == "tool"):
             tried = self._by_id.get(execution.call_id)
             if tried and tried[-1].name == execution.span.name and _failed(tried[-1]):

@@ -1,6 +1,7 @@
 """Recorded requests to a model, each with its response: OpenAI's two APIs, and Anthropic's."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from mendloop.domain.ids import digest
@@ -13,6 +14,7 @@ from mendloop.producers.readers.fields import (
     first,
     listed,
     mapping,
+    nanoseconds,
     parsed,
     word,
 )
@@ -22,6 +24,8 @@ from mendloop.producers.sessions import MalformedError
 _REQUESTS = ("request", "request_body")
 _RESPONSES = ("response", "response_body")
 _PROMPTS = ("messages", "input", "contents")
+_TIMES = ("timestamp", "start_time", "startTime", "created_at")
+_ANSWERS = {"choices", "output", "content", "tool_calls", "candidates"}
 _CALLS = ("tool_use", "function_call")
 
 
@@ -44,7 +48,7 @@ def read(record: dict[str, Any]) -> Iterator[Span]:
     if request is not record and not dialects.read_prompt(request):
         raise MalformedError("its request has no `messages` or `input`")
     error = _error(mapping(envelope), response, record.get("error"))
-    if not error and not mapping(response).keys() & {"choices", "output", "content", "candidates"}:
+    if not error and not mapping(response).keys() & _ANSWERS:
         raise MalformedError("its response has no `choices`, `output`, `content` or `error`")
     _check(listed(first(request, "messages", "input")), "request")
     answer = mapping(response)
@@ -56,6 +60,7 @@ def read(record: dict[str, Any]) -> Iterator[Span]:
         own,
         own,
         kind="model",
+        start=_time(record, answer),
         session=thread_in(record)
         or thread_in(mapping(request.get("metadata")))
         or word(mapping(conversation).get("id") or conversation),
@@ -64,6 +69,15 @@ def read(record: dict[str, Any]) -> Iterator[Span]:
         error=error,
         is_request=True,
     )
+
+
+def _time(record: dict[str, Any], response: dict[str, Any]) -> int:
+    """0 if there is none. No format fixes these fields, so one that is not a time is no error."""
+    for given in (first(record, *_TIMES), first(response, "created", "created_at")):
+        with suppress(MalformedError):
+            if time := nanoseconds(given, "its time"):
+                return time
+    return 0
 
 
 def _check(messages: list[Any], place: str) -> None:

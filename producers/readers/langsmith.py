@@ -8,10 +8,13 @@ from mendloop.producers.readers.spans import Kind, Span, raised, thread_in
 from mendloop.producers.sessions import MalformedError
 
 _KINDS: dict[str, Kind] = {"llm": "model", "chat_model": "model", "tool": "tool", "chain": "agent"}
+# LangGraph waits for a person by raising this.
+_PAUSE = "GraphInterrupt("
 
 
 def recognises(record: dict[str, Any]) -> bool:
-    is_patch = "trace_id" in record and "outputs" in record
+    is_patch = "outputs" in record and not record.keys().isdisjoint(("trace_id", "end_time"))
+    is_patch = is_patch or record.get("operation") == "patch"
     return is_patch or "run_type" in record or "dotted_order" in record
 
 
@@ -21,13 +24,11 @@ def read(run: dict[str, Any], parent: Span | None = None) -> Iterator[Span]:
     # Each part is a start time, a `Z` and an id, from the root down to this run.
     path = [part.partition("Z")[2] for part in word(run.get("dotted_order")).split(".")]
     parent_id = word(run.get("parent_run_id")) or (parent.id if parent else "".join(path[-2:-1]))
-    trace = word(run.get("trace_id")) or path[0] or (parent.trace if parent else "")
-    if parent_id and not trace:
-        raise MalformedError("a run has a parent, but no `trace_id` or `dotted_order`")
     extra, kind = mapping(run.get("extra")), word(run.get("run_type")).lower()
-    failed = run.get("error") or word(run.get("status")).lower() == "error"
+    error = as_text(run.get("error") or "")
+    failed = error or word(run.get("status")).lower() == "error"
     span = Span(
-        trace or run_id,
+        word(run.get("trace_id")) or path[0],
         run_id,
         parent=parent_id,
         kind=_KINDS.get(kind, "other") if kind else None,
@@ -42,7 +43,7 @@ def read(run: dict[str, Any], parent: Span | None = None) -> Iterator[Span]:
         output=run.get("outputs") or None,
         tools=mapping(extra.get("invocation_params")).get("tools"),
         call_id=word(extra.get("tool_call_id")),
-        error=raised(as_text(run.get("error"))) if failed else None,
+        error=raised(error) if failed and not error.startswith(_PAUSE) else None,
     )
     yield span
     for child in listed(run.get("child_runs")):

@@ -4,6 +4,7 @@ import ast
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from mendloop.domain.traces import Raised
@@ -43,6 +44,14 @@ class Inference:
     prompt: list[Said]
     reply: list[Said]
     lineage: Lineage
+    # How many of the turns before the latest request took place within the span.
+    inner_turns: int = 0
+
+    @property
+    def history(self) -> list[slice]:
+        """Where in the prompt each turn before the latest request is."""
+        bounds = [*asks(self.prompt[: self.asked_at]), self.asked_at]
+        return [slice(start, end) for start, end in pairwise(bounds)]
 
     @property
     def asked_at(self) -> int:
@@ -130,13 +139,15 @@ class Run:
             [event.message for event in events if event.is_output]
         )
         # A graph's output is its whole state, history and all.
+        inner_turns = 0
         if (asked := last_ask(reply)) >= 0:
+            inner_turns = _turns_after(prompt, reply) if span.kind == "agent" else 0
             prompt, reply = reply[: asked + 1], reply[asked + 1 :]
         if not any(said.role == "system" for said in prompt):
             # A response repeats its instructions, and some exports keep them only there.
             system = span.system or _instructions(mapping(span.output))
             prompt = [*dialects.read_system(system), *prompt]
-        return Inference(span, at, prompt, reply, self.lineage(span))
+        return Inference(span, at, prompt, reply, self.lineage(span), inner_turns)
 
     @cached_property
     def executions(self) -> list[Execution]:
@@ -170,12 +181,29 @@ class Run:
         return sorted(found, key=lambda execution: execution.at)
 
 
+def asks(messages: list[Said]) -> list[int]:
+    """Where each request begins. Several user messages in a row are one request."""
+    found, answered = [], True
+    for at, said in enumerate(messages):
+        if said.role == "user" and not said.with_results and answered:
+            found.append(at)
+        answered = answered if said.role == "system" else said.role != "user"
+    return found
+
+
 def last_ask(messages: list[Said]) -> int:
     """-1 if there is none. A user's text that comes with tool results is part of the same turn."""
     for at in reversed(range(len(messages))):
         if messages[at].role == "user" and not messages[at].with_results:
             return at
     return -1
+
+
+def _turns_after(given: list[Said], state: list[Said]) -> int:
+    """How many requests follow, in an agent's final state, the one that it was given."""
+    ask = given[at].text if (at := last_ask(given)) >= 0 else None
+    places = [at for at, said in enumerate(state) if said.role == "user" and said.text == ask]
+    return len(asks(state[places[-1] :])[1:]) if places else 0
 
 
 def _instructions(response: dict[str, Any]) -> Any:

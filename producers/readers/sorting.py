@@ -4,18 +4,25 @@ An export may list spans in any order, and spread one trace over several files.
 """
 
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 
+from mendloop.producers.conversations import RecordedTurn
 from mendloop.producers.readers import threads
+from mendloop.producers.readers.assembly import assemble
 from mendloop.producers.readers.runs import Run
 from mendloop.producers.readers.spans import Span, merged
 from mendloop.producers.readers.threads import Place
 
 _SCHEMA = """
-CREATE TABLE spans (trace TEXT, start INTEGER, source INTEGER, body BLOB);
+CREATE TABLE spans (
+    trace TEXT, id TEXT, parent TEXT, start INTEGER, source INTEGER, position INTEGER,
+    is_request INTEGER
+);
+CREATE TABLE bodies (body BLOB);
 CREATE INDEX spans_by_trace ON spans (trace, start);
 CREATE TABLE clues (key TEXT PRIMARY KEY, places BLOB) WITHOUT ROWID;
 CREATE TABLE placed (trace TEXT, turn TEXT, place BLOB);
@@ -26,8 +33,8 @@ _span = msgspec.json.Decoder(Span)
 
 @dataclass(frozen=True, slots=True)
 class SortedRun:
-    run: Run
-    place: Place
+    session: str
+    turns: list[RecordedTurn]
     sources: set[int]
 
 
@@ -47,31 +54,78 @@ class _Clues:
 
 class Sorter:
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
         database.executescript(_SCHEMA)
+        self._query, self._clues = database.execute, _Clues(database)
+        # Of each source's requests: the first time, the latest, and rises less falls in between.
+        self._first: dict[int, int] = {}
+        self._latest: dict[int, int] = {}
+        self._trend: Counter[int] = Counter()
 
     def add(self, span: Span, source: int) -> None:
-        row = (span.trace, span.start or None, source, msgspec.json.encode(span))
-        self._database.execute("INSERT INTO spans VALUES (?, ?, ?, ?)", row)
+        start = self._request_time(span.start, source) if span.is_request else span.start
+        body = msgspec.json.encode(span)
+        position = self._query("INSERT INTO bodies VALUES (?)", (body,)).lastrowid
+        self._query(
+            "INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (span.trace, span.id, span.parent, start or None, source, position, span.is_request),
+        )
+
+    def _request_time(self, given: int, source: int) -> int:
+        """A request with no time, as one that failed has none, stays beside its neighbour."""
+        if given:
+            self._first.setdefault(source, given)
+            before = self._latest.get(source, given)
+            self._trend[source] += (given > before) - (given < before)
+            self._latest[source] = given
+        return self._latest.get(source, 0)
 
     def runs(self) -> Iterator[SortedRun]:
         """Oldest first, or in the files' order where there are no times."""
-        query, clues = self._database.execute, _Clues(self._database)
-        for (trace,) in query("SELECT trace FROM spans GROUP BY 1 ORDER BY MIN(start), MIN(rowid)"):
-            rows = query("SELECT body FROM spans WHERE trace = ? ORDER BY rowid", (trace,))
-            place = threads.place(Run(merged(_span.decode(body) for (body,) in rows)), clues)
-            query(
-                "INSERT INTO placed VALUES (?, ?, ?)",
-                (trace, place.turn, msgspec.json.encode(place)),
-            )
-        for turn, body in query("SELECT turn, place FROM placed WHERE trace = turn ORDER BY rowid"):
-            found = query(
-                "SELECT source, body FROM placed JOIN spans USING (trace) WHERE turn = ? "
-                "ORDER BY spans.rowid",
-                (turn,),
-            ).fetchall()
-            yield SortedRun(
-                Run(merged(_span.decode(span) for _, span in found)),
-                msgspec.json.decode(body, type=Place),
-                {source for source, _ in found},
+        self._find_traces()
+        self._order_requests()
+        traces = "SELECT trace FROM spans GROUP BY 1 ORDER BY MIN(start), MIN(position)"
+        for (trace,) in self._query(traces):
+            place = threads.place(self._load("trace = ?", trace)[0], self._clues)
+            row = (trace, place.turn, msgspec.json.encode(place))
+            self._query("INSERT INTO placed VALUES (?, ?, ?)", row)
+        for (body,) in self._query("SELECT place FROM placed WHERE trace = turn ORDER BY rowid"):
+            place = msgspec.json.decode(body, type=Place)
+            joined = "trace IN (SELECT trace FROM placed WHERE turn = ?)"
+            run, sources = self._load(joined, place.turn)
+            yield SortedRun(place.session, assemble(run, unrecorded=place.unrecorded), sources)
+
+    def _load(self, condition: str, key: str) -> tuple[Run, set[int]]:
+        spans, sources = [], set()
+        for trace, start, source, body in self._query(
+            "SELECT trace, start, source, body FROM spans "
+            f"JOIN bodies ON bodies.rowid = spans.rowid WHERE {condition} ORDER BY position",
+            (key,),
+        ):
+            spans.append(msgspec.structs.replace(_span.decode(body), trace=trace, start=start or 0))
+            sources.add(source)
+        return Run(merged(spans)), sources
+
+    def _find_traces(self) -> None:
+        """A span that names no trace is in its nearest ancestor's, or else in that of its root."""
+        while lost := self._query("SELECT id FROM spans WHERE trace = '' LIMIT 1").fetchone():
+            self._query("CREATE INDEX IF NOT EXISTS spans_by_id ON spans (id)")
+            own, trace, path = lost[0], "", set()
+            while not trace:
+                path.add(own)
+                known = "SELECT MAX(trace), MAX(parent) FROM spans WHERE id = ?"
+                trace, parent = self._query(known, (own,)).fetchone()
+                trace = trace or (own if not parent or parent in path else "")
+                own = parent
+            for own in path:
+                self._query("UPDATE spans SET trace = ? WHERE id = ? AND +trace = ''", (trace, own))
+
+    def _order_requests(self) -> None:
+        """Times are in whole seconds, so ties in a log that runs newest first are reversed too."""
+        if self._first:
+            self._query("CREATE INDEX requests_by_source ON spans (source) WHERE is_request")
+        for source, first in self._first.items():
+            self._query(
+                "UPDATE spans SET start = COALESCE(start, ?), position = position * ? "
+                "WHERE source = ? AND is_request",
+                (first, -1 if self._trend[source] < 0 else 1, source),
             )

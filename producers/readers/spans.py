@@ -23,6 +23,7 @@ class Event(Struct, array_like=True):
 class Span(Struct, omit_defaults=True):
     """It may come in fragments, such as a run's start and its end. An empty field is unknown."""
 
+    # In a file it may be left to the span's other fragments, or to its ancestors.
     trace: str
     id: str
     parent: str = ""

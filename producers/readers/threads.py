@@ -4,7 +4,8 @@ Where only the model's client is instrumented, and in a log of requests, each ca
 own. Its prompt shows whether it continues a turn, or a conversation that names no session.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Protocol
 
 from msgspec import Struct
@@ -18,14 +19,16 @@ from mendloop.producers.readers.spans import session_of
 
 # How many conversations that are alike so far are told apart.
 _MAX_ALIKE = 50
+# How many turns in a row a log of requests may lack, and still be followed.
+_MAX_GAP = 20
 
 
 class Place(Struct, frozen=True, array_like=True):
     session: str
     # The first trace of the turn.
     turn: str
-    # Nothing earlier records the history in its first prompt.
-    with_history: bool = False
+    # How many of the last turns in its first prompt's history nothing earlier records.
+    unrecorded: int = 0
 
 
 class Clues(Protocol):
@@ -42,22 +45,41 @@ def place(run: Run, clues: Clues) -> Place:
 
     def earlier(key: str) -> Place | None:
         places = clues.get(key) or []
-        return places[-1] if places and named in ("", places[-1].session) else None
+        if not places or named not in ("", places[-1].session):
+            return None
+        if key.startswith("all:"):
+            # Each of several conversations that are alike so far is carried on once.
+            clues[key] = places[:-1]
+        return places[-1]
 
     found = next(filter(None, map(earlier, _turn_wanted(run))), None)
     if found is None:
-        before = None
-        for key in _conversation_wanted(run):
-            if before := earlier(key):
-                if key.startswith("all:"):
-                    clues[key] = (clues.get(key) or [])[:-1]
-                break
-        session = named or (before.session if before else f"s-{digest(trace, size=8)}")
-        found = Place(session, trace, run.spans[0].is_request and before is None)
-    for key in _offered(run):
+        before = next(filter(None, map(earlier, _conversation_wanted(run))), None)
+        found = Place(named or (before.session if before else f"s-{digest(trace, size=8)}"), trace)
+        if before is None and run.spans[0].is_request and run.own_inferences:
+            found = _after_gap(run.own_inferences[0], found, named, earlier)
+    for key in _offered(run, named):
         alike = (clues.get(key) or []) if key.startswith("all:") else []
         clues[key] = [*alike[1 - _MAX_ALIKE :], found]
     return found
+
+
+def _after_gap(
+    request: Inference, alone: Place, named: str, earlier: Callable[[str], Place | None]
+) -> Place:
+    """A request that does not follow on from an answer may still restate turns that were logged."""
+    history = request.history
+    for missed, turn in enumerate(reversed(history[-_MAX_GAP:])):
+        messages = request.prompt[turn]
+        ask = messages[last_ask(messages)].text
+        keys = [f"call:{digest(ask, c.id)}" for said in messages for c in said.calls if c.id]
+        keys += islice(_conversation(request.prompt[: turn.stop]), 1)
+        keys += [_asked(named, ask)] if named else []
+        if before := next(filter(None, map(earlier, reversed(keys))), None):
+            # Where the user cut in after tools ran, only this request has their results.
+            cut_in = not missed and messages[-1].role == "tool"
+            return before if cut_in else Place(before.session, alone.turn, missed)
+    return Place(alone.session, alone.turn, len(history))
 
 
 def may_go_on(run: Run) -> bool:
@@ -93,8 +115,10 @@ def _conversation_wanted(run: Run) -> Iterator[str]:
         yield from _conversation(opening.prompt[: opening.asked_at])
 
 
-def _offered(run: Run) -> Iterator[str]:
+def _offered(run: Run, named: str) -> Iterator[str]:
     for last in run.own_inferences[-1:]:
+        if named and last.span.is_request:
+            yield _asked(named, last.ask)
         if last.span.error and len(run.spans) == 1:
             yield _attempt(last)
         if response := word(mapping(last.span.output).get("id")):
@@ -112,6 +136,10 @@ def _conversation(messages: list[Said]) -> Iterator[str]:
     if spoken and spoken[-1].role == "assistant" and (asked := last_ask(spoken)) >= 0:
         yield f"all:{digest(*(said.text.strip() for said in spoken))}"
         yield f"last:{digest(spoken[asked].text.strip(), spoken[-1].text.strip())}"
+
+
+def _asked(session: str, ask: str) -> str:
+    return f"asked:{digest(session, ask)}"
 
 
 def _attempt(inference: Inference) -> str:

@@ -293,3 +293,78 @@ def test_a_value_of_any_type_in_any_place_gives_publishable_turns_or_a_reason(re
     turns, bad = sort(Record("", value) for value in records)
     assert turns or bad
     assert all(read_messages(turn.messages).steps or turn.exception for _, turn in turns)
+
+
+@settings(max_examples=10)
+@given(shuffler=st.randoms(use_true_random=False))
+def test_langsmith_runs_that_name_no_trace_are_placed_by_their_parents(shuffler):
+    runs = record(recorders.langsmith, REFUND)
+    for run in runs:
+        del run["trace_id"]
+        if "outputs" in run:
+            del run["parent_run_id"]
+    shuffler.shuffle(runs)
+    assert gists(read(*runs)) == expected(REFUND)
+
+
+def test_langsmith_runs_whose_parents_are_absent_or_each_other_are_still_read():
+    ran = {"run_type": "tool", "name": "pay", "inputs": {}, "outputs": {"output": "paid"}}
+    parents = {"a": "absent", "b": "absent", "c": "d", "d": "c"}
+    runs = [{**ran, "name": own, "id": own, "parent_run_id": p} for own, p in parents.items()]
+    assert [turn.tool_calls for _, turn in read(*runs)] == [2, 2]
+
+
+def test_a_tool_that_waits_for_a_person_has_not_failed():
+    run = {"id": "r", "run_type": "tool", "name": "pay", "error": "GraphInterrupt((Interrupt(),))"}
+    assert [(turn.tool_calls, turn.tool_errors) for _, turn in read(run)] == [(1, 0)]
+
+
+def test_a_run_whose_state_went_on_for_several_turns_gives_each_with_its_own_calls():
+    before = [*user("Earlier."), *say("Noted.")]
+    state = [*before, *messages(PAY), *user("Thanks."), *say("Welcome.")]
+    root = {"id": "r", "run_type": "chain", "start_time": recorders.iso(1)}
+    root |= {"inputs": {"messages": user()}, "outputs": {"messages": state}}
+    ran = {"id": "t", "parent_run_id": "r", "run_type": "tool", "name": "pay", "error": "No."}
+    assert gists(read(root, ran | {"start_time": recorders.iso(2)})) == [
+        ("Please go ahead.", [("pay", {"amount": 5}, "paid", True)], "All done."),
+        ("Thanks.", [], "Welcome."),
+    ]
+
+
+@pytest.mark.parametrize("recorder", LOGS)
+@pytest.mark.parametrize("times", [(1, 2, 3, 4, 5), (1, 1, 1, 2, 2), (0, 1, 0, 2, 0)])
+def test_a_log_of_requests_that_has_times_may_run_newest_first(recorder, times):
+    log = record(recorder, REFUND)
+    for pair, time in zip(log, times, strict=True):
+        pair["response"]["body"]["created"] = time and 1_767_225_600 + time
+    for turns in (read(*log), read(*reversed(log))):
+        assert (gists(turns), len(dict(turns))) == (expected(REFUND), 1)
+
+
+def test_a_turn_that_a_log_lacks_is_made_from_history_and_the_others_are_not_repeated():
+    script = [*REFUND, recorders.Exchange("Thanks.")]
+    log = record(recorders.chat_pairs, script)
+    turns = read(*log[:3], log[-1])
+    assert (gists(turns), len(dict(turns))) == (expected(script), 1)
+
+
+@pytest.mark.parametrize(("calls", "session"), [([PAY], None), ([], "chat")])
+def test_history_that_the_host_reworded_is_not_repeated(calls, session):
+    def pair(prompt, reply):
+        return {"session_id": session, "request": {"messages": prompt}, "response": reply[0]}
+
+    done = [message for each in calls for message in each]
+    turns = read(
+        *(pair(user(), each) for each in calls),
+        pair(user() + done, say()),
+        pair([*user(), *done, *say("All done. [1]"), *user("Bye.")], say("Bye.")),
+    )
+    assert ([reply for *_, reply in gists(turns)], len(dict(turns))) == (["All done.", "Bye."], 1)
+
+
+def test_a_call_keeps_its_result_and_counts_once_when_the_user_speaks_right_after_it():
+    prompts = [(user(), PAY[0]), ([*user(), *PAY, *user("Stop.")], say()[0])]
+    log = [{"request": {"messages": prompt}, "response": reply} for prompt, reply in prompts]
+    assert gists(read(*log)) == [(*PAID[:2], ""), ("Stop.", [], "All done.")]
+    spans = [model(f"0{n}", "ff", n, *each) for n, each in enumerate(prompts, 1)]
+    assert gists(read(export(*spans))) == [PAID]

@@ -49,7 +49,7 @@ _FOREIGN_CALL = re.compile(
 def role_of(message: object, place: str) -> Role:
     if not isinstance(message, dict):
         raise MalformedError(f"{place} must be an object")
-    role = _ROLES.get(str(message.get("role", message.get("type"))).lower())
+    role = _ROLES.get(str(message.get("role", message.get("type"))).strip().lower())
     if role is None:
         raise MalformedError(f"{place}.role must be system, developer, user, assistant or tool")
     return role
@@ -97,6 +97,11 @@ def _unread_key(message: dict[str, Any], role: Role) -> str:
 
 def is_tool_result(block: object) -> bool:
     return isinstance(block, dict) and str(block.get("type")).endswith("tool_result")
+
+
+def is_hosted_failure(content: object) -> bool:
+    """The tools that Anthropic runs itself have no flag: a failure is content of its own type."""
+    return isinstance(content, dict) and str(content.get("type")).endswith("_tool_result_error")
 
 
 def read_messages(messages: object) -> Trace:
@@ -179,7 +184,8 @@ class _Reader:
         flag = next((f for f in (result.get("is_error"), error) if isinstance(f, bool)), None)
         lookup = Declared().kind_of(call.name, None, call.arguments) is Kind.READS
         unflagged = flag is None and (bool(error) or looks_failed(text, lookup=lookup))
-        call.result, call.failed = text, bool(flag) or unflagged or result.get("status") == "error"
+        marked = result.get("status") == "error" or is_hosted_failure(content)
+        call.result, call.failed = text, bool(flag) or unflagged or marked
         if type(duration := result.get("duration_ms")) in (int, float):
             call.duration_ms = duration
 

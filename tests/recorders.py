@@ -114,7 +114,7 @@ def parts(message):
     calls = [
         {"type": "tool_call", "id": c["id"], **c["function"]} for c in message.get("tool_calls", ())
     ]
-    text = [{"type": "text", "content": message["content"]}]
+    text = [{"type": "text", "content": message.get("content")}]
     return {"role": message["role"], "parts": calls or text}
 
 

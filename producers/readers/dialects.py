@@ -1,11 +1,15 @@
 """The messages in a span's input or output, in the dialect of any provider or framework."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from mendloop.domain.traces import Role
+from mendloop.producers.messages import is_hosted_failure
 from mendloop.producers.readers import responses
 from mendloop.producers.readers.fields import as_text, first, listed, mapping, parsed, word
+
+UNRECORDED = "(not recorded)"
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -23,6 +27,9 @@ _RESULTS = ("tool_result", "tool_call_response", "tool_call_result")
 _UNSPOKEN = ("thinking", "reasoning")
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "inline_data", "inlineData")
 _CALL_IDS = ("tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "call_id", "id")
+_MCP_RESULT = {"content", "structuredContent", "structured_content", "isError", "is_error"}
+# How a list of messages begins as JSON.
+_MESSAGES = re.compile(r'\[\s*\{\s*"(?:role|parts)"\s*:')
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +52,10 @@ class Said:
     has_media: bool = False
     # It came in one message with tool results.
     with_results: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        return self.role != "tool" and not (self.text or self.calls or self.has_media)
 
 
 def read_prompt(value: Any) -> list[Said]:
@@ -81,7 +92,9 @@ def read_result(value: Any) -> Said:
         said = _content(content)
         said.call_id, said.failed = word(result.get("tool_call_id")), _flag(result, said.failed)
         return said
-    if isinstance(content, list) and all(map(_is_block, content)):
+    # A page of a tool's own data may have an empty `content` too.
+    may_be_mcp = content or result.keys() - {"meta", "_meta"} <= _MCP_RESULT
+    if isinstance(content, list) and may_be_mcp and all(map(_is_block, content)):
         said = _content(content or result.get("structuredContent"))
         said.failed = _flag(result)
         return said
@@ -115,6 +128,9 @@ def _find(value: Any, role: Role) -> list[Said] | None:
         return []
     if isinstance(inner, list):
         return _in_list(inner, role)
+    if isinstance(inner, str) and _MESSAGES.match(inner):
+        # A limit on attributes cut off its end, which is where a prompt has its request.
+        return [Said(role, UNRECORDED, has_media=True)] if role == "assistant" else []
     if not isinstance(inner, dict):
         return [Said(role, as_text(inner))]
     if own := _role(inner):
@@ -195,7 +211,7 @@ def _message(message: dict[str, Any], role: Role) -> list[Said]:
         calls = (_call(mapping(call)) for call in (given if isinstance(given, list) else [given]))
         own.calls = [call for call in calls if call]
     own.with_results = bool(found)
-    return [*found, own] if own.text or own.calls or own.has_media or not found else found
+    return found if found and own.is_empty else [*found, own]
 
 
 def _blocks(content: Any) -> list[Any]:
@@ -284,8 +300,8 @@ def _result_body(block: dict[str, Any]) -> dict[str, Any] | None:
 def _result(block: Any) -> Said | None:
     if not isinstance(block, dict) or (body := _result_body(block)) is None:
         return None
-    value = first(body, "response", "result", "output", "content", "error")
-    failed = True if _kind(block) == "tool_error" else None
+    value = first(body, "response", "result", "output", "content", "error", _kind(block))
+    failed = True if _kind(block) == "tool_error" or is_hosted_failure(value) else None
     if isinstance(value, dict) and value.keys() == {"type", "value"}:
         # The Vercel AI SDK's typed output.
         value, failed = value["value"], _kind(value).startswith("error") or None

@@ -7,11 +7,9 @@ from itertools import takewhile
 from typing import Any
 
 from mendloop.domain.ids import fraction
-from mendloop.producers.readers.dialects import Call, Said
+from mendloop.producers.readers.dialects import UNRECORDED, Call, Said
 from mendloop.producers.readers.fields import as_text, canonical
 from mendloop.producers.readers.runs import Execution, Inference
-
-UNRECORDED = "(not recorded)"
 
 
 @dataclass(slots=True, eq=False)
@@ -144,6 +142,11 @@ class Draft:
         if step in waiting:
             waiting.remove(step)
         step = step or next((s for s in self.steps if s.result is None and fits(s)), None)
+        if not step and result.call_id and not self.has_said(result):
+            # Some record a call under the id of its item, which is not the one that results cite.
+            unanswered = (s for s in self.steps if s.result is None and result.name in ("", s.name))
+            if step := next(unanswered, None):
+                self._by_id[result.call_id].append(step)
         if step:
             step.result = step.result or result
         elif not self.has_said(result):

@@ -23,6 +23,7 @@ _OPERATIONS = (
 )
 _INPUTS = ("traceloop.entity.input", "langfuse.observation.input", "input")
 _OUTPUTS = ("traceloop.entity.output", "langfuse.observation.output", "output")
+_PREVIOUS = ("gen_ai.request.previous_response.id", "gen_ai.request.previous_response_id")
 _SPEAKERS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
@@ -82,6 +83,8 @@ def _describe_model(span: Span, attributes: Mapping[str, Any]) -> None:
         or ((text or calls) and {"role": "assistant", "content": text, "tool_calls": calls})
         or first(attributes, "ai.response.object", "pydantic_ai.all_messages", *_OUTPUTS)
     )
+    span.response_id = span.response_id or word(attributes.get("gen_ai.response.id"))
+    span.follows = span.follows or word(first(attributes, *_PREVIOUS))
     span.system = span.system or attributes.get("gen_ai.system_instructions")
     span.tools = (
         span.tools

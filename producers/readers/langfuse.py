@@ -76,7 +76,7 @@ def _observation(entry: dict[str, Any], trace_id: str) -> Span:
         parent=word(first(entry, "parentObservationId", "parent_observation_id"))
         or _root(trace_id),
         kind=kind,
-        name=span.name or kind,
+        name=span.name.removeprefix("execute_tool ") or kind,
         start=nanoseconds(first(entry, "startTime", "start_time"), "startTime"),
         end=nanoseconds(first(entry, "endTime", "end_time"), "endTime"),
         session=_session(entry) or span.session,

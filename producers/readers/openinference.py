@@ -22,9 +22,11 @@ def describe(span: Span, attributes: Mapping[str, Any]) -> None:
         span.call_id = word(first(shown, "tool.id", "tool_call.id"))
     elif span.kind == "model":
         span.input = span.input or shown.get("llm.prompts")
-        span.tools = [_tool(mapping(tool)) for tool in indexed(shown, "llm.tools")] or mapping(
-            shown.get("llm.invocation_parameters")
-        ).get("tools")
+        parameters = mapping(shown.get("llm.invocation_parameters"))
+        span.tools = [_tool(mapping(tool)) for tool in indexed(shown, "llm.tools")]
+        span.tools = span.tools or parameters.get("tools")
+        span.response_id = word(mapping(shown.get("output.value")).get("id"))
+        span.follows = word(parameters.get("previous_response_id"))
 
 
 def _messages(attributes: Mapping[str, Any], prefix: str) -> list[Any]:

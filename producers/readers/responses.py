@@ -4,11 +4,14 @@ from typing import Any
 
 from mendloop.producers.readers.fields import as_text, first, mapping, word
 
-_RESULTS = ("_call_output", "_call_result")
+_RESULTS = ("_call_output", "_call_result", "tool_search_output")
 # These are neither said nor done.
 _SILENT = frozenset(
     (
-        *("reasoning", "item_reference", "compaction"),
+        *("reasoning", "reasoning_deadline", "item_reference", "compaction", "compaction_trigger"),
+        *("additional_tools", "configuration_update", "current_time_reminder"),
+        # The calls that a program makes are items of their own.
+        *("program", "program_output"),
         *("mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
     )
 )
@@ -34,9 +37,9 @@ def as_chat(items: list[Any]) -> list[Any]:
     together: list[Any] | None = None
     for item in items:
         kind = word(item.get("type")) if isinstance(item, dict) else ""
-        if kind in _SILENT and "role" not in item:
+        if kind in _SILENT and not ("role" in item and item.keys() & {"content", "parts"}):
             continue
-        if not is_item(item) or kind in _SILENT:
+        if not is_item(item):
             messages.append(item)
             together = None
             continue

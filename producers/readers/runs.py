@@ -15,6 +15,8 @@ from mendloop.producers.readers.fields import mapping, parsed
 from mendloop.producers.readers.spans import Span
 
 _MAX_LITERAL_CHARS = 100_000
+# Google's ADK adds a tool's span that sums up the calls that were made together.
+_SUMMARIES = ("(merged tools)", "(merged)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +140,8 @@ class Run:
         reply = dialects.read_reply(span.output) or dialects.read_reply(
             [event.message for event in events if event.is_output]
         )
+        # An item of reasoning is recorded as a message with nothing in it.
+        reply = [said for said in reply if not said.is_empty] or reply
         # A graph's output is its whole state, history and all.
         inner_turns = 0
         if (asked := last_ask(reply)) >= 0:
@@ -161,6 +165,7 @@ class Run:
         spans = [
             (at, s) for at, s in enumerate(self.spans) if s.kind == "tool" or s.name in unmarked
         ]
+        spans = [(at, span) for at, span in spans if span.name not in _SUMMARIES]
         # Outer spans first, whatever the clocks of different machines say.
         for at, span in sorted(spans, key=lambda pair: self.lineage(pair[1]).tool is not None):
             result = None if span.output is None else dialects.read_result(span.output)

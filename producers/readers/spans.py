@@ -42,6 +42,9 @@ class Span(Struct, omit_defaults=True):
     tools: Any = None
     events: list[Event] = []
     call_id: str = ""
+    # Where the provider keeps the history: this response's id, and that of the one it follows.
+    response_id: str = ""
+    follows: str = ""
     error: Raised | None = None
     # A request from a log, whose history is news unless an earlier request accounts for it.
     is_request: bool = False

@@ -101,6 +101,8 @@ def _turn_wanted(run: Run) -> Iterator[str]:
     if len(run.spans) == 1:
         yield _attempt(opening)
     if opening.is_under_way:
+        if not opening.ask:
+            yield from _followed(opening)
         for said in reversed(opening.prompt[opening.asked_at :]):
             names = [said.call_id, *(c.id or _called(c.name, c.arguments) for c in said.calls)]
             for name in filter(None, names):
@@ -110,9 +112,14 @@ def _turn_wanted(run: Run) -> Iterator[str]:
 
 def _conversation_wanted(run: Run) -> Iterator[str]:
     for opening in run.own_inferences[:1]:
-        if previous := word(mapping(opening.span.input).get("previous_response_id")):
-            yield f"response:{previous}"
+        yield from _followed(opening)
         yield from _conversation(opening.prompt[: opening.asked_at])
+
+
+def _followed(inference: Inference) -> Iterator[str]:
+    span = inference.span
+    if previous := span.follows or word(mapping(span.input).get("previous_response_id")):
+        yield f"response:{previous}"
 
 
 def _offered(run: Run, named: str) -> Iterator[str]:
@@ -121,7 +128,7 @@ def _offered(run: Run, named: str) -> Iterator[str]:
             yield _asked(named, last.ask)
         if last.span.error and len(run.spans) == 1:
             yield _attempt(last)
-        if response := word(mapping(last.span.output).get("id")):
+        if response := last.span.response_id or word(mapping(last.span.output).get("id")):
             yield f"response:{response}"
         yield from _conversation([*last.prompt, *last.reply])
         calls = [call for said in last.reply for call in said.calls] if may_go_on(run) else []

@@ -368,3 +368,88 @@ def test_a_call_keeps_its_result_and_counts_once_when_the_user_speaks_right_afte
     assert gists(read(*log)) == [(*PAID[:2], ""), ("Stop.", [], "All done.")]
     spans = [model(f"0{n}", "ff", n, *each) for n, each in enumerate(prompts, 1)]
     assert gists(read(export(*spans))) == [PAID]
+
+
+def chained(convention, number, prompt, reply):
+    """A call that is a trace of its own, and leaves the history to the provider."""
+    own, previous = f"resp_{number}", f"resp_{number - 1}"
+    step = recorders.Step("model", f"a{number}", "01", "", number, number, prompt, reply)
+    [written] = convention(step, "")
+    [span] = written["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    ids = {"gen_ai.response.id": own, "gen_ai.request.previous_response.id": previous}
+    if convention is recorders.openinference:
+        parameters = json.dumps({"previous_response_id": previous})
+        ids = {"output.value": json.dumps({"id": own}), "llm.invocation_parameters": parameters}
+    span["attributes"] += recorders.pairs(ids)
+    return written
+
+
+@pytest.mark.parametrize("convention", [recorders.genai, recorders.openinference])
+def test_spans_are_joined_by_the_previous_response_even_if_results_cite_other_ids(convention):
+    calls = [
+        (user(), PAY[0]),
+        ([PAY[1] | {"tool_call_id": "other"}], *say()),
+        (user("Bye"), *say()),
+    ]
+    turns = read(*(chained(convention, n, *each) for n, each in enumerate(calls, 1)))
+    assert (gists(turns), len(dict(turns))) == ([PAID, ("Bye", [], "All done.")], 1)
+
+
+def test_reasoning_is_not_an_empty_answer():
+    thought = {"role": "assistant", "content": [{"type": "reasoning"}]}
+    [(_, turn)] = read(export(model("01", "", 1, user(), [thought, *say()])))
+    assert read_messages(turn.messages).said("assistant") == ["All done."]
+    assert len(turn.messages) == 2
+
+
+def test_adks_summary_of_parallel_calls_is_not_a_call():
+    names = ("pay", "look", "(merged tools)")
+    spans = [execution(f"0{n}", "ff", n, name) for n, name in enumerate(names, 1)]
+    observations = [
+        {"id": name, "type": "TOOL", "name": f"execute_tool {name}"}
+        for name in ("pay", "look", "(merged)")
+    ]
+    for written in (export(*spans), {"id": "t", "observations": observations}):
+        [(_, calls, _)] = gists(read(written))
+        assert [name for name, *_ in calls] == ["pay", "look"]
+
+
+def test_messages_that_a_limit_cut_short_are_not_taken_for_what_was_said():
+    cut = {
+        "gen_ai.input.messages": json.dumps([recorders.parts(m) for m in user() + PAY])[:-9],
+        "gen_ai.output.messages": json.dumps([recorders.parts(*say())])[:-9],
+    }
+    [(_, turn)] = read(export(recorders.span("a1", "01", "", 1, 2, cut)))
+    assert gist(turn)[:2] == ("", [])
+    assert gist(turn)[2].startswith("(not recorded)")
+    assert read_messages(turn.messages).opaque
+
+
+def test_a_result_with_an_empty_content_keeps_its_other_fields():
+    page = '{"content":[],"error":"denied"}'
+    [(_, calls, _)] = gists(read(export(execution("01", "", 1, "f", attributes={"output": page}))))
+    assert calls[0][2:] == (page, True)
+
+
+def test_a_tool_that_anthropic_ran_itself_may_fail():
+    error = {"type": "web_search_tool_result_error", "error_code": "max_uses_exceeded"}
+    use = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    result = {"type": "web_search_tool_result", "tool_use_id": "s", "content": error}
+    reply = {"role": "assistant", "content": [use, result]}
+    turns = read({"messages": [ASKED, reply]}, {"request": {"messages": user()}, "response": reply})
+    assert [(turn.tool_calls, turn.tool_errors) for _, turn in turns] == [(1, 1)] * 2
+
+
+def test_a_server_tools_response_is_its_result():
+    asked = {"type": "server_tool_call", "id": "s", "name": "run", "server_tool_call": {"n": 1}}
+    kind = "server_tool_call_response"
+    reply = {"role": "assistant", "parts": [asked, {"type": kind, "id": "s", kind: {"out": 4}}]}
+    [(_, calls, _)] = gists(read(export(model("01", "", 1, user(), [reply]))))
+    assert calls == [("run", {"n": 1}, '{"out":4}', False)]
+
+
+def test_items_that_only_manage_the_conversation_do_not_spoil_it():
+    search = [{"type": f"tool_search_{end}", "call_id": "s"} for end in ("call", "output")]
+    more = [{"type": "additional_tools", "role": "developer", "tools": [tool("pay")]}]
+    [(_, calls, reply)] = gists(read({"input": [ASKED, *search, *more, *say()]}))
+    assert ([name for name, *_ in calls], reply) == (["tool_search"], "All done.")

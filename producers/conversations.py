@@ -8,9 +8,12 @@ from mendloop.domain.traces import Raised, Trace, is_harness_tool
 from mendloop.producers import sessions, snapshots
 from mendloop.producers.messages import is_tool_result, read_messages, read_tools, role_of, standard
 from mendloop.producers.readers import responses
+from mendloop.producers.readers.fields import first, parsed, session_in
+from mendloop.producers.recordings import is_message
 from mendloop.producers.sessions import MalformedError
 
 _FIELDS = ("messages", "traj", "items", "input")
+_ANSWERS = ("response", "output", "completion")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,7 @@ class Conversation:
 def read_conversation(record: Any) -> Conversation:
     if not isinstance(record, dict):
         raise MalformedError(f"expected an object with `messages`, and found {_kind(record)}")
+    record = {str(key).strip().lower(): value for key, value in record.items()}
     field = next((name for name in _FIELDS if isinstance(record.get(name), list)), None)
     field = field or next((name for name in _FIELDS[:2] if record.get(name) is not None), None)
     if field is None:
@@ -63,9 +67,10 @@ def read_conversation(record: Any) -> Conversation:
         raise MalformedError(
             f"has no `messages`, and is no known kind of trace (its keys: {found})"
         )
-    messages = snapshots.load(snapshots.snapshot(record[field], field), field)
+    messages = parsed(record[field])
     if isinstance(messages, list):
-        messages = responses.as_chat(messages)
+        messages = snapshots.snapshot([*messages, *_answer(record, messages)], field)
+        messages = responses.as_chat(snapshots.load(messages, field))
     # Checks the whole conversation first, so that a bad one is not ingested in part.
     read_messages(messages)
     messages = [standard(message, field) for message in messages]
@@ -78,9 +83,21 @@ def read_conversation(record: Any) -> Conversation:
         trace = read_messages(part)
         event_id = digest(event_id, snapshots.snapshot(trace, field))
         turns.append(RecordedTurn.of(event_id, part, trace, tools))
-    given = record.get("session_id")
-    session_id = None if given in (None, "") else sessions.as_id(given, "session_id")
+    given = session_in(record)
+    session_id = None if given is None else sessions.as_id(given, "session_id")
     return Conversation(session_id, turns, tools, _reward(record))
+
+
+def _answer(record: dict[str, Any], messages: list[Any]) -> list[Any]:
+    """A record of a request may keep the answer beside the messages that led to it."""
+    last = messages[-1] if messages else None
+    if is_message(last) and "role" in last and role_of(last, "the last message") == "assistant":
+        return []
+    given = first(record, *_ANSWERS)
+    if isinstance(given, str):
+        return [{"role": "assistant", "content": given}]
+    given = given if isinstance(given, list) else [given]
+    return given if all(map(is_message, given)) else []
 
 
 def _split(messages: list[Any]) -> list[list[Any]]:

@@ -22,7 +22,7 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use", "function_call", "tool_call")
 _UNSPOKEN_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 _INPUT = ("input_tokens", "prompt_tokens")
 _OUTPUT = ("output_tokens", "completion_tokens")
@@ -161,7 +161,7 @@ class _Reader:
         if not isinstance(inner, dict) or not isinstance(inner.get("name"), str):
             raise MalformedError(f"{place} has a tool call with no name")
         given = next((inner[key] for key in ("arguments", "input", "args") if key in inner), None)
-        call_id = None if call.get("id") is None else str(call["id"])
+        call_id = next((str(call[k]) for k in ("call_id", "id") if call.get(k) is not None), None)
         step = ToolCall(inner["name"], _arguments(given, place), call_id=call_id, parallel=parallel)
         self.trace.steps.append(step)
         self._unanswered.setdefault(call_id, []).append(step)

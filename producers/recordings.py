@@ -14,6 +14,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO, cast
 
+from mendloop.producers.readers.fields import session_in
 from mendloop.producers.readers.responses import is_item
 
 # A JSON document, or one line of JSON Lines, is parsed in memory.
@@ -39,6 +40,7 @@ _ARCHIVES = {
     b"\xfd7zX": "compressed with xz",
 }
 _PROBED_LINES = 20
+_LANGCHAIN = ("system", "human", "ai", "tool")
 _SPACE = re.compile(r"\s*")
 # What `surrogateescape` makes of bytes that are not UTF-8.
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -126,12 +128,16 @@ def _is_json_lines(head: list[str]) -> bool:
         head[0].lstrip()[0] == "[" or _SIMULATIONS.search(head[0])
     ):
         return False
+    if not _parses(head[0]) and _parses("".join(head), in_part=True):
+        return False
     return any(line.lstrip()[0] in "{[" and _parses(line) for line in head)
 
 
-def _parses(text: str) -> bool:
+def _parses(text: str, *, in_part: bool = False) -> bool:
     try:
         json.loads(text)
+    except json.JSONDecodeError as error:
+        return in_part and error.pos == len(text)
     except (ValueError, RecursionError):
         return False
     return True
@@ -145,15 +151,16 @@ def _parse(text: str, first_line: int, position: str) -> Iterator[Record | BadRe
         yield BadRecord(f"line {line}", "is not UTF-8: save the file as UTF-8")
         return
     decoder, at = json.JSONDecoder(), _skip(text, 0)
+    start, line, counted = at, first_line, 0
     # Several documents may follow one another, as `jq` prints them.
     while at < len(text):
-        line = first_line + text.count("\n", 0, at)
+        line, counted = line + text.count("\n", counted, at), at
         try:
             value, end = decoder.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
             yield from _Salvage(text, first_line, position).read(at, error)
             return
-        alone = at == _skip(text, 0) and _skip(text, end) == len(text)
+        alone = at == start and _skip(text, end) == len(text)
         yield from unpack(value, position if position or alone else f"line {line}")
         at = _skip(text, end)
 
@@ -238,7 +245,7 @@ def unpack(value: Any, position: str) -> Iterator[Record]:
     if isinstance(value, dict) and isinstance(value.get("simulations"), list):
         for number, run in enumerate(value["simulations"], 1):
             yield Record(_within(position, f"simulation {number}"), _named(run))
-    elif isinstance(value, list) and value and is_message(value[0]):
+    elif isinstance(value, list) and _is_conversation(value) and session_in(value[0]) is None:
         yield Record(position, {"messages": value})
     elif isinstance(value, list):
         for number, item in enumerate(value, 1):
@@ -275,7 +282,8 @@ def _holds_records(value: Any) -> bool:
 def is_message(value: Any) -> bool:
     if not isinstance(value, dict) or {"messages", "traj"} & value.keys():
         return False
-    return "role" in value or is_item(value)
+    is_langchains = value.get("type") in _LANGCHAIN and bool({"content", "data"} & value.keys())
+    return "role" in value or is_langchains or is_item(value)
 
 
 def _within(position: str, part: str) -> str:

@@ -31,7 +31,8 @@ _CALLS = ("tool_use", "function_call")
 
 def recognises(record: dict[str, Any]) -> bool:
     if first(record, *_REQUESTS) and (record.keys() & {*_RESPONSES, "error"}):
-        return not record.keys() & {"messages", "traj"}
+        is_conversation = record.keys() & {"messages", "traj"}
+        return not is_conversation or bool(mapping(first(record, *_REQUESTS)).keys() & _PROMPTS)
     if mapping(record.get("response")).keys() & {"choices", "output", "role"}:
         return any(key in record for key in _PROMPTS)
     if "choices" in record or "output" in record:

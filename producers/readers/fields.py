@@ -40,6 +40,12 @@ def first(source: Mapping[str, Any], *keys: str) -> Any:
     return next((source[key] for key in keys if source.get(key) not in (None, "")), None)
 
 
+def session_in(record: Mapping[str, Any]) -> Any:
+    """Under any of the names that logs and frameworks give it, in any letter case."""
+    folded = {k.strip().lower().replace("_", ""): v for k, v in record.items() if v is not None}
+    return first(folded, "sessionid", "threadid", "conversationid")
+
+
 def word(value: Any) -> str:
     """A name or an id, or nothing."""
     return str(value) if isinstance(value, str) or type(value) is int else ""

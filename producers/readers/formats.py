@@ -1,5 +1,6 @@
 """Recognises each record's format, and reads it as a conversation or as spans."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 from mendloop.producers import snapshots
 from mendloop.producers.conversations import Conversation, read_conversation
 from mendloop.producers.readers import exchanges, langfuse, langsmith, otlp
-from mendloop.producers.readers.fields import word
+from mendloop.producers.readers.fields import session_in, word
 from mendloop.producers.readers.spans import Span
 from mendloop.producers.recordings import BadRecord, Record, is_message, unpack
 from mendloop.producers.sessions import MalformedError
 
 MAX_LOOSE_MESSAGES = 100_000
+# How many are kept in case their sessions go on.
+WAITING_MESSAGES = 20_000
 
 # Where APIs and recorders put a list of records.
 _PAGES = ("data", "runs", "traces", "post", "patch", "spans", "interactions", "conversations")
@@ -76,27 +79,32 @@ def _is_plain_conversation(record: dict[str, Any]) -> bool:
 
 
 def _with_messages_joined(records: Iterable[Record | BadRecord]) -> Iterator[Record | BadRecord]:
-    """Messages that stand one to a line are a conversation, for as long as their session lasts."""
-    loose: list[Any] = []
-    position = session = ""
+    """Messages that stand one to a line are gathered by session. One with none follows the last."""
+    # The session that was silent for longest comes first.
+    waiting: OrderedDict[str, Record] = OrderedDict()
+    session, held = "", 0
     for record in records:
         if isinstance(record, BadRecord):
             yield record
             continue
-        is_loose = is_message(record.value)
-        own = word(record.value.get("session_id")) if is_loose else ""
-        if loose and (not is_loose or own not in ("", session)):
-            yield Record(position, {"session_id": session, "messages": loose})
-            loose = []
-        if not is_loose:
+        if not is_message(record.value):
+            yield from waiting.values()
+            waiting.clear()
+            session, held = "", 0
             yield record
             continue
-        if not loose:
-            position, session = record.position, own
-        loose.append(record.value)
-        if len(loose) > MAX_LOOSE_MESSAGES:
+        session = word(session_in(record.value)) or session
+        fresh = Record(record.position, {"session_id": session, "messages": []})
+        conversation = waiting.setdefault(session, fresh)
+        conversation.value["messages"].append(record.value)
+        waiting.move_to_end(session)
+        held += 1
+        while held > WAITING_MESSAGES and len(waiting) > 1:
+            _, silent = waiting.popitem(last=False)
+            held -= len(silent.value["messages"])
+            yield silent
+        if held > MAX_LOOSE_MESSAGES:
             reason = f"starts a conversation of over {MAX_LOOSE_MESSAGES:,} messages"
-            yield BadRecord(position, f"{reason}: give each message a `session_id`")
+            yield BadRecord(conversation.position, f"{reason}: give each message a `session_id`")
             return
-    if loose:
-        yield Record(position, {"session_id": session, "messages": loose})
+    yield from waiting.values()

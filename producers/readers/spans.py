@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from mendloop.domain.traces import Raised
-from mendloop.producers.readers.fields import first, word
+from mendloop.producers.readers.fields import session_in, word
 
 # An agent is any step that leads to others: an agent, a chain, a graph or its node.
 Kind = Literal["model", "tool", "agent", "other"]
@@ -75,7 +75,7 @@ def session_of(spans: Iterable[Span]) -> str:
 
 def thread_in(metadata: Mapping[str, Any]) -> str:
     """The session, as LangChain and the tools around it put it in a run's metadata."""
-    return word(first(metadata, "session_id", "thread_id", "conversation_id", "sessionId"))
+    return word(session_in(metadata))
 
 
 def raised(text: str, kind: str = "") -> Raised:

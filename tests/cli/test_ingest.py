@@ -143,6 +143,18 @@ def test_every_layout_gives_the_same_records(text, encoding):
     assert [record.value for record in read_records(Path("f"))] == [GOOD, BAD]
 
 
+@pytest.mark.parametrize("count", [2, 30])
+def test_a_page_with_a_record_on_each_line_is_one_document(count):
+    rows = ",\n".join([json.dumps(GOOD)] * count)
+    Path("f").write_text(f'{{"total": 2, "data": [\n{rows}\n]}}\n')
+    assert [record.value["data"] for record in read_records(Path("f"))] == [[GOOD] * count]
+
+
+def test_each_of_several_documents_is_placed_by_its_first_line():
+    Path("f").write_text("\n" + lines(*[json.dumps({"n": 1}, indent=1)] * 3))
+    assert [record.position for record in read_records(Path("f"))] == ["line 2", "line 5", "line 8"]
+
+
 def test_an_array_that_was_cut_short_gives_its_whole_records():
     Path("f").write_text(json.dumps([GOOD, BAD])[:-20])
     whole, damage = read_records(Path("f"))

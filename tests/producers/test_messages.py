@@ -52,6 +52,13 @@ def test_anthropic_messages_give_the_same_trace():
     assert read_messages(conversation).steps == EXPECTED
 
 
+@pytest.mark.parametrize("listed", [[], [{"id": "a", "name": "look", "args": {}}]])
+def test_a_call_that_langchain_keeps_among_the_content_is_a_call_and_not_speech(listed):
+    block = {"type": "function_call", "id": "fc_1", "call_id": "a", "name": "look"}
+    steps = read_messages([{"type": "ai", "content": [block], "tool_calls": listed}]).steps
+    assert steps == [ToolCall("look", {}, call_id="a")]
+
+
 def test_an_explicit_flag_outranks_the_text():
     asked, answer = call("read_log", result="Error: disk full")
     (step,) = read_messages([asked, {**answer, "error": False}]).steps

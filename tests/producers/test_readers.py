@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mendloop.producers.messages import read_messages, read_tools
-from mendloop.producers.recordings import Record
+from mendloop.producers.readers import formats
+from mendloop.producers.recordings import Record, unpack
 from tests import recorders
 from tests.reading import (
     PAID,
@@ -453,3 +454,38 @@ def test_items_that_only_manage_the_conversation_do_not_spoil_it():
     more = [{"type": "additional_tools", "role": "developer", "tools": [tool("pay")]}]
     [(_, calls, reply)] = gists(read({"input": [ASKED, *search, *more, *say()]}))
     assert ([name for name, *_ in calls], reply) == (["tool_search"], "All done.")
+
+
+@pytest.mark.parametrize("key", ["session_id", "conversationId", "Thread_ID"])
+def test_rows_of_messages_from_sessions_that_overlap_are_told_apart(key):
+    rows = [{**message, key: session} for message in messages(PAY) for session in "ab"]
+    for turns in (read(*rows), sort(unpack(rows, ""))[0]):
+        assert [(session, gist(turn)) for session, turn in turns] == [("a", PAID), ("b", PAID)]
+
+
+def test_rows_of_messages_are_not_all_held_until_the_end(monkeypatch):
+    monkeypatch.setattr(formats, "WAITING_MESSAGES", 10)
+    rows = iter([Record("", {**m, "session_id": n}) for n in range(50) for m in messages(PAY)])
+    first = next(formats.read(rows)).value
+    assert (first.session_id, gist(*first.turns)) == ("0", PAID)
+    assert len(list(rows)) > 180
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"messages": user() + PAY, "response": "All done."},
+        {"messages": user() + PAY, "output": say()},
+        {"input": user() + PAY, "output": say()[0]},
+        {"messages": messages(PAY), "output": "The answer key."},
+        {"messages": user(), "request": {"messages": user() + PAY}, "response": say()[0]},
+        {"Messages": json.dumps(messages(PAY))},
+    ],
+)
+def test_an_answer_is_found_beside_the_messages_that_lack_it(written):
+    assert gists(read(written)) == [PAID]
+
+
+def test_a_bare_list_of_langchains_messages_is_a_conversation():
+    talk = [{"type": kind, "data": {"content": kind}} for kind in ("human", "ai")]
+    assert gists(sort(unpack(talk, ""))[0]) == [("human", [], "ai")]

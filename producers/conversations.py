@@ -90,10 +90,11 @@ def read_conversation(record: Any) -> Conversation:
 
 def _answer(record: dict[str, Any], messages: list[Any]) -> list[Any]:
     """A record of a request may keep the answer beside the messages that led to it."""
-    last = messages[-1] if messages else None
-    if is_message(last) and "role" in last and role_of(last, "the last message") == "assistant":
+    if (given := first(record, *_ANSWERS)) is None:
         return []
-    given = first(record, *_ANSWERS)
+    for last in responses.as_chat(messages)[-1:]:
+        if role_of(last, "the last message") == "assistant":
+            return []
     if isinstance(given, str):
         return [{"role": "assistant", "content": given}]
     given = given if isinstance(given, list) else [given]

@@ -76,8 +76,6 @@ def read_records(path: Path) -> Iterator[Record | BadRecord]:
                     yield from _parse(line, number, f"line {number}")
             elif head:
                 yield from _parse(_whole(head, file), 1, "")
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        yield BadRecord("", f"is a damaged gzip file ({error})")
     except (OSError, UnicodeError, OverflowError) as error:
         yield BadRecord("", getattr(error, "strerror", None) or str(error))
 
@@ -85,7 +83,7 @@ def read_records(path: Path) -> Iterator[Record | BadRecord]:
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """A file or standard input, gzipped or not, in the encoding that its first bytes show."""
-    with ExitStack() as stack:
+    with _naming_damage(path), ExitStack() as stack:
         piped = path == STANDARD_INPUT
         file = stack.enter_context(
             open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped)
@@ -99,6 +97,14 @@ def open_text(path: Path) -> Iterator[TextIO]:
         encoding = encoding or _UNMARKED.get(tuple(byte == 0 for byte in start))
         errors = "strict" if encoding else "surrogateescape"
         yield stack.enter_context(io.TextIOWrapper(file, encoding or "utf-8-sig", errors))
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise OSError(f"{path.name} is a damaged gzip file ({error})") from None
 
 
 def _numbered(file: TextIO) -> Iterator[tuple[int, str]]:

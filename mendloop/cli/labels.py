@@ -9,6 +9,7 @@ from typing import Any
 from mendloop.cli.options import Failure
 from mendloop.domain.text import words
 from mendloop.producers.payloads import as_score
+from mendloop.producers.readers.fields import word
 from mendloop.producers.recordings import BadRecord, open_text, read_records
 
 _SESSION_COLUMNS = ("session_id", "session", "id")
@@ -43,10 +44,11 @@ def read_labels(path: Path) -> dict[str, float]:
             raise Failure(f"{where}: expected {_EXPECTED}")
         if cells[column] is None or not str(cells[column]).strip():
             continue
-        session, outcome = str(cells[key] or "").strip(), _outcome(column, cells[column])
+        session, outcome = word(cells[key]).strip(), _outcome(column, cells[column])
         if outcome is None or not session:
             hint = "success or failure" if column == "label" else "from 0 to 1, true or false"
-            raise Failure(f"{where}: expected a session, and `{column}` as {hint}")
+            found = f"{session[:80]!r} and {str(cells[column])[:40]!r}"
+            raise Failure(f"{where}: expected a session and `{column}` ({hint}), but found {found}")
         if labels.setdefault(session, outcome) != outcome:
             raise Failure(f"{where}: session {session[:80]!r} has two different labels")
     if not labels:

@@ -1,3 +1,4 @@
+import gzip
 import json
 import random
 
@@ -63,7 +64,7 @@ def test_labels_read_the_same_however_they_were_saved(tmp_path, content):
     ("text", "cause"),
     [
         ("session_id,label\na,1\n", "line 2.*success or failure"),
-        ("session_id,outcome\na,7\n", "line 2.*from 0 to 1"),
+        ("session_id,outcome\na,7\n", "line 2.*from 0 to 1.*found 'a' and '7'"),
         ("session_id,outcome\na,1\na,0\n", "two different labels"),
         ("a,1\nb,0\n", "no header"),
     ],
@@ -72,3 +73,14 @@ def test_doubtful_labels_are_refused_with_the_cause(tmp_path, text, cause):
     (tmp_path / "labels").write_text(text)
     with pytest.raises(Failure, match=cause):
         read_labels(tmp_path / "labels")
+
+
+def test_labels_in_a_damaged_gzip_file_are_refused_with_the_cause(tmp_path):
+    (tmp_path / "labels").write_bytes(gzip.compress(b"session_id,outcome\na,1\n")[:-9])
+    with pytest.raises(OSError, match="damaged gzip"):
+        read_labels(tmp_path / "labels")
+
+
+def test_a_session_may_be_numbered_zero(tmp_path):
+    (tmp_path / "labels").write_text('[{"session_id": 0, "outcome": 1}]')
+    assert read_labels(tmp_path / "labels") == {"0": 1}

@@ -7,7 +7,7 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 from mendloop.config import HarnessConfig, SetupError
 from mendloop.logs import describe, get_logger
+from mendloop.producers import background
 from mendloop.producers.conversations import RecordedTurn
 from mendloop.producers.producer import Producer
 from mendloop.producers.readers import otlp, otlp_bodies
@@ -23,6 +24,7 @@ from mendloop.producers.readers.collecting import Collector
 from mendloop.producers.readers.otlp_bodies import JSON, PROTOBUF, RefusalError
 from mendloop.producers.readers.spans import Span
 from mendloop.producers.sessions import MalformedError
+from mendloop.store.errors import StoreError
 
 log = get_logger(__name__)
 
@@ -61,10 +63,18 @@ def check_address(config: HarnessConfig) -> None:
 class Receiver:
     """Takes spans from any thread."""
 
-    def __init__(self, config: HarnessConfig, producer: Producer) -> None:
+    def __init__(
+        self,
+        config: HarnessConfig,
+        producer: Producer,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._producer = producer
+        self._clock, self._ticked = clock, clock()
+        # Seconds spent accepting. While exports are refused, a trace's silence means nothing.
+        self._listened = 0.0
         self._lock = threading.Lock()
-        self._closed = False
+        self._closed = self._store_is_down = False
         self._warned: dict[str, int] = {}
         self._collector = Collector(
             self._publish,
@@ -76,6 +86,25 @@ class Receiver:
 
     def _publish(self, session: str, turn: RecordedTurn) -> None:
         self._producer.turn(turn.payload(session, "otlp"))
+        if self._closed and self._producer.publisher.half_full:
+            self._wait_for_store()
+
+    def _wait_for_store(self) -> None:
+        """In an outage the publisher spools what it can, and counts what it drops."""
+        if not self._store_is_down and not self._producer.publisher.stats.spooled:
+            try:
+                background.run_sync(self._sent())
+            except StoreError:
+                self._store_is_down = True
+
+    async def _sent(self) -> None:
+        publisher = self._producer.publisher
+        await publisher.sent(publisher.unsent())
+
+    def check_room(self) -> None:
+        if self._closed or self._producer.publisher.half_full:
+            why = "is stopping" if self._closed else "is waiting for its store"
+            raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, f"the receiver {why}")
 
     def take(self, export: dict[str, Any]) -> list[str]:
         """Returns why each span that was rejected was."""
@@ -84,15 +113,18 @@ class Receiver:
         except MalformedError as error:
             raise RefusalError(HTTPStatus.BAD_REQUEST, str(error)) from None
         with self._lock:
-            if self._closed or self._producer.publisher.half_full:
-                why = "is stopping" if self._closed else "is waiting for its store"
-                raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, f"the receiver {why}")
-            self._collector.add((s for s in found if isinstance(s, Span)), time.monotonic())
+            self.check_room()
+            now = self._listened + self._clock() - self._ticked
+            self._collector.add((s for s in found if isinstance(s, Span)), now)
         return [str(error) for error in found if isinstance(error, MalformedError)]
 
     def tick(self) -> None:
         with self._lock:
-            self._collector.tick(time.monotonic())
+            if not self._producer.publisher.half_full:
+                self._listened += self._clock() - self._ticked
+                self._collector.tick(self._listened)
+            # Nor could any span arrive while the lock was held.
+            self._ticked = self._clock()
         for name, warning in _WARNINGS.items():
             if self.counts[name] > 10 * self._warned.get(name, 0):
                 self._warned[name] = self.counts[name]
@@ -103,6 +135,7 @@ class Receiver:
         with self._lock:
             self._closed = True
             self._collector.flush()
+        self._wait_for_store()
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -154,6 +187,7 @@ class _Handler(BaseHTTPRequestHandler):
                 raise RefusalError(HTTPStatus.NOT_FOUND, "POST to /v1/traces")
             if media_type not in (JSON, PROTOBUF):
                 raise RefusalError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"send {PROTOBUF} or {JSON}")
+            self.server.receiver.check_room()
             if not self.server.bodies.acquire(timeout=_QUEUE_S):
                 raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, "the receiver is busy")
             try:

@@ -44,4 +44,7 @@ def command(config: HarnessConfig, host: str | None, port: int | None) -> None:
             log.info("receiving", url=url, namespace=config.namespace, store=parts.store.name)
             while not stop.wait(_TICK_S):
                 receiver.tick()
-    log.info("receiver stopped", **receiver.counts)
+    dropped = parts.producer.publisher.stats.dropped
+    log.info("receiver stopped", **receiver.counts, dropped=dropped)
+    if dropped:
+        raise SystemExit(1)

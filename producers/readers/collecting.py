@@ -44,6 +44,8 @@ class _Held:
     heard: float = 0
     start: int = 2**63
     session: str = ""
+    # It has more than spans of HTTP, databases and the like.
+    has_work: bool = False
     ended: set[str] = field(default_factory=set)
     # Parents, and spans known only by their log records, that are still to come.
     missing: set[str] = field(default_factory=set)
@@ -54,6 +56,7 @@ class _Held:
         self.size, self.heard = self.size + size, now
         self.start = min(self.start, span.start or self.start)
         self.session = self.session or span.session
+        self.has_work |= span.kind != "other"
         if span.kind:
             self.ended.add(span.id)
             self.missing.discard(span.id)
@@ -140,15 +143,27 @@ class Collector:
         return sorted(self._held.items(), key=lambda pair: pair[1].start)
 
     def _make_room(self) -> None:
-        """Frees a quarter, so that the next request does not have to do it again."""
+        """Frees a quarter, so that the next request does not have to do it again.
+
+        Traces that look whole go first, since they lose least by it.
+        """
         goal = self._max_bytes * 3 // 4
-        for trace in sorted(self._held, key=lambda trace: self._held[trace].heard):
+        whole = [trace for trace, held in self._by_start() if not held.missing]
+        partial = [trace for trace, held in self._held.items() if held.missing]
+        partial.sort(key=lambda trace: (self._held[trace].has_work, self._held[trace].heard))
+        for trace in (*whole, *partial):
             if self.held_bytes <= goal:
                 return
             self.counts["traces_cut_short"] += 1
+            held = self._held[trace]
             self._release(trace)
-            while self._unfinished and self.held_bytes > goal:
-                self._finish(next(iter(self._unfinished)))
+            if held.missing and held.has_work:
+                self._finish_oldest(goal)
+        self._finish_oldest(goal)
+
+    def _finish_oldest(self, goal: int) -> None:
+        while self._unfinished and self.held_bytes > goal:
+            self._finish(next(iter(self._unfinished)))
 
     def _release(self, trace: str) -> None:
         held = self._held.pop(trace)
@@ -169,12 +184,13 @@ class Collector:
         self._open_turns[place.session] = place.turn
         is_tool_alone = len(turn.spans) > len(run.spans) and not run.own_inferences
         if not goes_on and not is_tool_alone:
-            self._finish(place.turn)
+            self._finish(place.turn, run if len(turn.spans) == len(run.spans) else None)
 
-    def _finish(self, key: str) -> None:
+    def _finish(self, key: str, run: Run | None = None) -> None:
+        """A run that is the whole turn has parsed its spans already."""
         unfinished = self._unfinished.pop(key)
         self.held_bytes -= unfinished.size
-        session, run = unfinished.place.session, Run(merged(unfinished.spans))
+        session, run = unfinished.place.session, run or Run(merged(unfinished.spans))
         del self._open_turns[session]
         traces = {key, *(span.trace for span in run.spans)}
         calls = [c for t in traces if (done := self._published.get(t)) for c in done.calls]

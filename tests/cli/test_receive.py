@@ -14,6 +14,7 @@ from mendloop.producers.readers import otlp_bodies
 from mendloop.producers.receiver import Receiver, check_address, serving
 from tests import recorders, rig
 from tests.recorders import REFUND, Exchange, Use, record
+from tests.talk import turn
 
 TOKEN = "a-token-for-the-tests"
 JSON = {"Content-Type": "application/json"}
@@ -112,6 +113,45 @@ def test_a_token_is_checked_and_is_required_off_loopback(agent):
     assert statuses == [401, 401, 401, 200]
     with pytest.raises(SetupError, match="HARNESS_RECEIVE_TOKEN"):
         check_address(HarnessConfig(receive_host="0.0.0.0"))
+
+
+def spans(records):
+    return json.dumps({"resourceSpans": [each["resourceSpans"][0] for each in records]})
+
+
+async def test_an_outage_refuses_exports_and_does_not_cut_the_trace_that_waits(
+    own_server, open_harness
+):
+    limits = {"max_queued_bytes": 20_000, "max_spool_bytes": 0}
+    agent = open_harness(redis_url=own_server.url, run_workers=True, **limits)
+    config, now = HarnessConfig(receive_port=0), [0]
+    receiver = Receiver(config, agent._parts.producer, lambda: now[0])
+    first, *rest = record(recorders.genai, REFUND[:1])
+    with serving(config, receiver) as url:
+        assert post(url, spans([first]))[0] == 200
+        agent.on_turn_end(turn("other", end_state={"filler": "x" * 12_000}))
+        now[0] += 2 * config.receive_patience_s
+        receiver.tick()
+        assert post(url, spans(rest)) == (
+            503,
+            b'{"message":"the receiver is waiting for its store"}',
+        )
+        own_server.start()
+        await rig.eventually(agent.flush)
+        receiver.tick()
+        assert post(url, spans(rest))[0] == 200
+    assert (len(await scored(agent, "chat")), receiver.counts["turns"]) == (1, 1)
+
+
+def test_stopping_publishes_more_than_the_queue_holds_and_then_refuses(on_redis, open_harness):
+    agent = open_harness(**on_redis, max_queued_bytes=6_000)
+    config = HarnessConfig(receive_port=0)
+    receiver = Receiver(config, agent._parts.producer)
+    with serving(config, receiver) as url:
+        assert post(url, body([Exchange(f"Ask {n}.") for n in range(40)]))[0] == 200
+        receiver.close()
+        assert (agent.stats.published, agent.stats.dropped) == (40, 0)
+        assert post(url, body()) == (503, b'{"message":"the receiver is stopping"}')
 
 
 def test_protobuf_without_the_extra_is_refused_with_how_to_install_it(agent, monkeypatch):

@@ -83,3 +83,16 @@ def test_traces_that_never_end_stay_within_the_memory_limit_and_are_not_lost():
         assert live.collector.held_bytes <= 10_000
     live.collector.flush()
     assert len(live.turns) == 199
+
+
+def test_room_is_made_at_the_cost_of_whole_traces_and_chatter_before_one_that_is_under_way():
+    live = Live(max_bytes=20_000)
+    first, *rest = record(recorders.genai, REFUND[:1])
+    live.send([first], 0)
+    for n in range(1, 60):
+        chatter = recorders.span(f"c{n}", "01", "ff", 1, 2, {"http.method": "GET"})
+        live.send([export(model("01", "", 1, user(), say(), trace=f"b{n}"), chatter)], 1)
+    live.send(rest, 2)
+    live.collector.flush()
+    assert gists(turn for turn in live.turns if turn[0] == "chat") == expected(REFUND[:1])
+    assert len(live.turns) == 60

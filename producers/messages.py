@@ -22,7 +22,7 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use", "function_call", "tool_call")
 _UNSPOKEN_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 _INPUT = ("input_tokens", "prompt_tokens")
 _OUTPUT = ("output_tokens", "completion_tokens")
@@ -49,7 +49,7 @@ _FOREIGN_CALL = re.compile(
 def role_of(message: object, place: str) -> Role:
     if not isinstance(message, dict):
         raise MalformedError(f"{place} must be an object")
-    role = _ROLES.get(str(message.get("role", message.get("type"))).lower())
+    role = _ROLES.get(str(message.get("role", message.get("type"))).strip().lower())
     if role is None:
         raise MalformedError(f"{place}.role must be system, developer, user, assistant or tool")
     return role
@@ -97,6 +97,11 @@ def _unread_key(message: dict[str, Any], role: Role) -> str:
 
 def is_tool_result(block: object) -> bool:
     return isinstance(block, dict) and str(block.get("type")).endswith("tool_result")
+
+
+def is_hosted_failure(content: object) -> bool:
+    """The tools that Anthropic runs itself have no flag: a failure is content of its own type."""
+    return isinstance(content, dict) and str(content.get("type")).endswith("_tool_result_error")
 
 
 def read_messages(messages: object) -> Trace:
@@ -156,7 +161,7 @@ class _Reader:
         if not isinstance(inner, dict) or not isinstance(inner.get("name"), str):
             raise MalformedError(f"{place} has a tool call with no name")
         given = next((inner[key] for key in ("arguments", "input", "args") if key in inner), None)
-        call_id = None if call.get("id") is None else str(call["id"])
+        call_id = next((str(call[k]) for k in ("call_id", "id") if call.get(k) is not None), None)
         step = ToolCall(inner["name"], _arguments(given, place), call_id=call_id, parallel=parallel)
         self.trace.steps.append(step)
         self._unanswered.setdefault(call_id, []).append(step)
@@ -179,7 +184,8 @@ class _Reader:
         flag = next((f for f in (result.get("is_error"), error) if isinstance(f, bool)), None)
         lookup = Declared().kind_of(call.name, None, call.arguments) is Kind.READS
         unflagged = flag is None and (bool(error) or looks_failed(text, lookup=lookup))
-        call.result, call.failed = text, bool(flag) or unflagged or result.get("status") == "error"
+        marked = result.get("status") == "error" or is_hosted_failure(content)
+        call.result, call.failed = text, bool(flag) or unflagged or marked
         if type(duration := result.get("duration_ms")) in (int, float):
             call.duration_ms = duration
 

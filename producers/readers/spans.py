@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from mendloop.domain.traces import Raised
-from mendloop.producers.readers.fields import first, word
+from mendloop.producers.readers.fields import session_in, word
 
 # An agent is any step that leads to others: an agent, a chain, a graph or its node.
 Kind = Literal["model", "tool", "agent", "other"]
@@ -23,6 +23,7 @@ class Event(Struct, array_like=True):
 class Span(Struct, omit_defaults=True):
     """It may come in fragments, such as a run's start and its end. An empty field is unknown."""
 
+    # In a file it may be left to the span's other fragments, or to its ancestors.
     trace: str
     id: str
     parent: str = ""
@@ -41,6 +42,9 @@ class Span(Struct, omit_defaults=True):
     tools: Any = None
     events: list[Event] = []
     call_id: str = ""
+    # Where the provider keeps the history: this response's id, and that of the one it follows.
+    response_id: str = ""
+    follows: str = ""
     error: Raised | None = None
     # A request from a log, whose history is news unless an earlier request accounts for it.
     is_request: bool = False
@@ -71,7 +75,7 @@ def session_of(spans: Iterable[Span]) -> str:
 
 def thread_in(metadata: Mapping[str, Any]) -> str:
     """The session, as LangChain and the tools around it put it in a run's metadata."""
-    return word(first(metadata, "session_id", "thread_id", "conversation_id", "sessionId"))
+    return word(session_in(metadata))
 
 
 def raised(text: str, kind: str = "") -> Raised:

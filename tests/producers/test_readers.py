@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mendloop.producers.messages import read_messages, read_tools
-from mendloop.producers.recordings import Record
+from mendloop.producers.readers import formats
+from mendloop.producers.recordings import Record, unpack
 from tests import recorders
 from tests.reading import (
     PAID,
@@ -293,3 +294,198 @@ def test_a_value_of_any_type_in_any_place_gives_publishable_turns_or_a_reason(re
     turns, bad = sort(Record("", value) for value in records)
     assert turns or bad
     assert all(read_messages(turn.messages).steps or turn.exception for _, turn in turns)
+
+
+@settings(max_examples=10)
+@given(shuffler=st.randoms(use_true_random=False))
+def test_langsmith_runs_that_name_no_trace_are_placed_by_their_parents(shuffler):
+    runs = record(recorders.langsmith, REFUND)
+    for run in runs:
+        del run["trace_id"]
+        if "outputs" in run:
+            del run["parent_run_id"]
+    shuffler.shuffle(runs)
+    assert gists(read(*runs)) == expected(REFUND)
+
+
+def test_langsmith_runs_whose_parents_are_absent_or_each_other_are_still_read():
+    ran = {"run_type": "tool", "name": "pay", "inputs": {}, "outputs": {"output": "paid"}}
+    parents = {"a": "absent", "b": "absent", "c": "d", "d": "c"}
+    runs = [{**ran, "name": own, "id": own, "parent_run_id": p} for own, p in parents.items()]
+    assert [turn.tool_calls for _, turn in read(*runs)] == [2, 2]
+
+
+def test_a_tool_that_waits_for_a_person_has_not_failed():
+    run = {"id": "r", "run_type": "tool", "name": "pay", "error": "GraphInterrupt((Interrupt(),))"}
+    assert [(turn.tool_calls, turn.tool_errors) for _, turn in read(run)] == [(1, 0)]
+
+
+def test_a_run_whose_state_went_on_for_several_turns_gives_each_with_its_own_calls():
+    before = [*user("Earlier."), *say("Noted.")]
+    state = [*before, *messages(PAY), *user("Thanks."), *say("Welcome.")]
+    root = {"id": "r", "run_type": "chain", "start_time": recorders.iso(1)}
+    root |= {"inputs": {"messages": user()}, "outputs": {"messages": state}}
+    ran = {"id": "t", "parent_run_id": "r", "run_type": "tool", "name": "pay", "error": "No."}
+    assert gists(read(root, ran | {"start_time": recorders.iso(2)})) == [
+        ("Please go ahead.", [("pay", {"amount": 5}, "paid", True)], "All done."),
+        ("Thanks.", [], "Welcome."),
+    ]
+
+
+@pytest.mark.parametrize("recorder", LOGS)
+@pytest.mark.parametrize("times", [(1, 2, 3, 4, 5), (1, 1, 1, 2, 2), (0, 1, 0, 2, 0)])
+def test_a_log_of_requests_that_has_times_may_run_newest_first(recorder, times):
+    log = record(recorder, REFUND)
+    for pair, time in zip(log, times, strict=True):
+        pair["response"]["body"]["created"] = time and 1_767_225_600 + time
+    for turns in (read(*log), read(*reversed(log))):
+        assert (gists(turns), len(dict(turns))) == (expected(REFUND), 1)
+
+
+def test_a_turn_that_a_log_lacks_is_made_from_history_and_the_others_are_not_repeated():
+    script = [*REFUND, recorders.Exchange("Thanks.")]
+    log = record(recorders.chat_pairs, script)
+    turns = read(*log[:3], log[-1])
+    assert (gists(turns), len(dict(turns))) == (expected(script), 1)
+
+
+@pytest.mark.parametrize(("calls", "session"), [([PAY], None), ([], "chat")])
+def test_history_that_the_host_reworded_is_not_repeated(calls, session):
+    def pair(prompt, reply):
+        return {"session_id": session, "request": {"messages": prompt}, "response": reply[0]}
+
+    done = [message for each in calls for message in each]
+    turns = read(
+        *(pair(user(), each) for each in calls),
+        pair(user() + done, say()),
+        pair([*user(), *done, *say("All done. [1]"), *user("Bye.")], say("Bye.")),
+    )
+    assert ([reply for *_, reply in gists(turns)], len(dict(turns))) == (["All done.", "Bye."], 1)
+
+
+def test_a_call_keeps_its_result_and_counts_once_when_the_user_speaks_right_after_it():
+    prompts = [(user(), PAY[0]), ([*user(), *PAY, *user("Stop.")], say()[0])]
+    log = [{"request": {"messages": prompt}, "response": reply} for prompt, reply in prompts]
+    assert gists(read(*log)) == [(*PAID[:2], ""), ("Stop.", [], "All done.")]
+    spans = [model(f"0{n}", "ff", n, *each) for n, each in enumerate(prompts, 1)]
+    assert gists(read(export(*spans))) == [PAID]
+
+
+def chained(convention, number, prompt, reply):
+    """A call that is a trace of its own, and leaves the history to the provider."""
+    own, previous = f"resp_{number}", f"resp_{number - 1}"
+    step = recorders.Step("model", f"a{number}", "01", "", number, number, prompt, reply)
+    [written] = convention(step, "")
+    [span] = written["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    ids = {"gen_ai.response.id": own, "gen_ai.request.previous_response.id": previous}
+    if convention is recorders.openinference:
+        parameters = json.dumps({"previous_response_id": previous})
+        ids = {"output.value": json.dumps({"id": own}), "llm.invocation_parameters": parameters}
+    span["attributes"] += recorders.pairs(ids)
+    return written
+
+
+@pytest.mark.parametrize("convention", [recorders.genai, recorders.openinference])
+def test_spans_are_joined_by_the_previous_response_even_if_results_cite_other_ids(convention):
+    calls = [
+        (user(), PAY[0]),
+        ([PAY[1] | {"tool_call_id": "other"}], *say()),
+        (user("Bye"), *say()),
+    ]
+    turns = read(*(chained(convention, n, *each) for n, each in enumerate(calls, 1)))
+    assert (gists(turns), len(dict(turns))) == ([PAID, ("Bye", [], "All done.")], 1)
+
+
+def test_reasoning_is_not_an_empty_answer():
+    thought = {"role": "assistant", "content": [{"type": "reasoning"}]}
+    [(_, turn)] = read(export(model("01", "", 1, user(), [thought, *say()])))
+    assert read_messages(turn.messages).said("assistant") == ["All done."]
+    assert len(turn.messages) == 2
+
+
+def test_adks_summary_of_parallel_calls_is_not_a_call():
+    names = ("pay", "look", "(merged tools)")
+    spans = [execution(f"0{n}", "ff", n, name) for n, name in enumerate(names, 1)]
+    observations = [
+        {"id": name, "type": "TOOL", "name": f"execute_tool {name}"}
+        for name in ("pay", "look", "(merged)")
+    ]
+    for written in (export(*spans), {"id": "t", "observations": observations}):
+        [(_, calls, _)] = gists(read(written))
+        assert [name for name, *_ in calls] == ["pay", "look"]
+
+
+def test_messages_that_a_limit_cut_short_are_not_taken_for_what_was_said():
+    cut = {
+        "gen_ai.input.messages": json.dumps([recorders.parts(m) for m in user() + PAY])[:-9],
+        "gen_ai.output.messages": json.dumps([recorders.parts(*say())])[:-9],
+    }
+    [(_, turn)] = read(export(recorders.span("a1", "01", "", 1, 2, cut)))
+    assert gist(turn)[:2] == ("", [])
+    assert gist(turn)[2].startswith("(not recorded)")
+    assert read_messages(turn.messages).opaque
+
+
+def test_a_result_with_an_empty_content_keeps_its_other_fields():
+    page = '{"content":[],"error":"denied"}'
+    [(_, calls, _)] = gists(read(export(execution("01", "", 1, "f", attributes={"output": page}))))
+    assert calls[0][2:] == (page, True)
+
+
+def test_a_tool_that_anthropic_ran_itself_may_fail():
+    error = {"type": "web_search_tool_result_error", "error_code": "max_uses_exceeded"}
+    use = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    result = {"type": "web_search_tool_result", "tool_use_id": "s", "content": error}
+    reply = {"role": "assistant", "content": [use, result]}
+    turns = read({"messages": [ASKED, reply]}, {"request": {"messages": user()}, "response": reply})
+    assert [(turn.tool_calls, turn.tool_errors) for _, turn in turns] == [(1, 1)] * 2
+
+
+def test_a_server_tools_response_is_its_result():
+    asked = {"type": "server_tool_call", "id": "s", "name": "run", "server_tool_call": {"n": 1}}
+    kind = "server_tool_call_response"
+    reply = {"role": "assistant", "parts": [asked, {"type": kind, "id": "s", kind: {"out": 4}}]}
+    [(_, calls, _)] = gists(read(export(model("01", "", 1, user(), [reply]))))
+    assert calls == [("run", {"n": 1}, '{"out":4}', False)]
+
+
+def test_items_that_only_manage_the_conversation_do_not_spoil_it():
+    search = [{"type": f"tool_search_{end}", "call_id": "s"} for end in ("call", "output")]
+    more = [{"type": "additional_tools", "role": "developer", "tools": [tool("pay")]}]
+    [(_, calls, reply)] = gists(read({"input": [ASKED, *search, *more, *say()]}))
+    assert ([name for name, *_ in calls], reply) == (["tool_search"], "All done.")
+
+
+@pytest.mark.parametrize("key", ["session_id", "conversationId", "Thread_ID"])
+def test_rows_of_messages_from_sessions_that_overlap_are_told_apart(key):
+    rows = [{**message, key: session} for message in messages(PAY) for session in "ab"]
+    for turns in (read(*rows), sort(unpack(rows, ""))[0]):
+        assert [(session, gist(turn)) for session, turn in turns] == [("a", PAID), ("b", PAID)]
+
+
+def test_rows_of_messages_are_not_all_held_until_the_end(monkeypatch):
+    monkeypatch.setattr(formats, "WAITING_MESSAGES", 10)
+    rows = iter([Record("", {**m, "session_id": n}) for n in range(50) for m in messages(PAY)])
+    first = next(formats.read(rows)).value
+    assert (first.session_id, gist(*first.turns)) == ("0", PAID)
+    assert len(list(rows)) > 180
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"messages": user() + PAY, "response": "All done."},
+        {"messages": user() + PAY, "output": say()},
+        {"input": user() + PAY, "output": say()[0]},
+        {"messages": messages(PAY), "output": "The answer key."},
+        {"messages": user(), "request": {"messages": user() + PAY}, "response": say()[0]},
+        {"Messages": json.dumps(messages(PAY))},
+    ],
+)
+def test_an_answer_is_found_beside_the_messages_that_lack_it(written):
+    assert gists(read(written)) == [PAID]
+
+
+def test_a_bare_list_of_langchains_messages_is_a_conversation():
+    talk = [{"type": kind, "data": {"content": kind}} for kind in ("human", "ai")]
+    assert gists(sort(unpack(talk, ""))[0]) == [("human", [], "ai")]

@@ -58,6 +58,7 @@ class Runtime:
         self._stopping = asyncio.Event()
         self._interrupt = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._unsubscribing: asyncio.Task[None] | None = None
         self._tickers: list[asyncio.Task[None]] = []
         self.serving = asyncio.Event()
         # Jobs arrive from the first subscriber on, which is before `serving`.
@@ -92,6 +93,8 @@ class Runtime:
             if not self.serving.is_set():
                 self._task.cancel()
             await asyncio.wait([self._task])
+        if self._unsubscribing:
+            await self._unsubscribing
         # A replay takes long, and the workers that would score it may be these.
         await asyncio.gather(
             *(c.finish(0 if c.queue.stage == "replay" else _DRAIN_S) for c in self._consumers)
@@ -165,10 +168,9 @@ class Runtime:
             self._subscribed = False
             raise
         finally:
-            reading = [task for subscriber in subscribers for task in subscriber.tasks]
-            with suppress(Exception):
-                await broker.stop()
-            await asyncio.gather(*reading, return_exceptions=True)
+            # `stop` may cancel this task now, and no subscriber may be left reading.
+            self._unsubscribing = asyncio.create_task(_unsubscribe(broker, subscribers))
+            await asyncio.shield(self._unsubscribing)
 
     def _note_stall(self) -> None:
         """The store may take a heartbeat and still refuse commits, as under a wrong ACL."""
@@ -230,6 +232,14 @@ def _subscribe(broker: RedisBroker, consumer: Consumer[Any]) -> Any:
         await consumer.take([queue.delivery(entry, fields) for entry, fields in entries.pairs])
 
     return subscriber
+
+
+async def _unsubscribe(broker: RedisBroker, subscribers: Sequence[Any]) -> None:
+    """Readers first, since one that misses its cancellation would connect again."""
+    reading = [task for subscriber in subscribers for task in subscriber.tasks]
+    await asyncio.gather(*(s.stop() for s in subscribers), *reading, return_exceptions=True)
+    with suppress(Exception):
+        await broker.stop()
 
 
 class _Entries:

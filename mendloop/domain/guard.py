@@ -40,9 +40,7 @@ _PLACEHOLDER = re.compile(
     r"|^\W*(?:as an ai|i(?:'m| am) sorry|i can(?:not|'t)|sure[,!]|here(?:'s| is) (?:a|the) rule)"
     r"|^\s*(?:\{\s*\"|\[\s*[{\"]|```)"
 )
-_EMPTY_TERMS = frozenset(
-    terms("rule new my this test example sample todo tbd none null string text foo bar baz ok")
-)
+_EMPTY_WORDS = "rule new my this test example sample todo tbd none null string text foo bar baz ok"
 _METRICS = {
     *PASS_FAIL_METRICS,
     *(m for tier in TIERS.values() for m in tier),
@@ -119,7 +117,7 @@ def _in_policy(pattern: re.Pattern[str], text: str, sources: Sources) -> bool:
 
 def _junk(text: str) -> str | None:
     said = list(terms(text))
-    meaningful = {t for t in said if t not in _EMPTY_TERMS and not t.isdigit()}
+    meaningful = {t for t in said if not t.isdigit()} - set(terms(_EMPTY_WORDS))
     letters = sum(unicodedata.category(character)[0] in "LM" for character in text)
     if len(meaningful) < 2 or (text.isascii() and len(text.split()) < 3):
         return "it says too little; write a full instruction, with when it applies and what to do"

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator, Set
 from functools import lru_cache
 from itertools import groupby
 
-from snowballstemmer.english_stemmer import EnglishStemmer
-
 from mendloop.domain.rules import GLOBAL_SCOPE, Rule
 
 _K1 = 1.2
@@ -50,6 +48,9 @@ def _is_letter(character: str) -> bool:
 
 @lru_cache(maxsize=20_000)
 def _stem(word: str) -> str:
+    # It loads every language's stemmer, and most commands search nothing.
+    from snowballstemmer.english_stemmer import EnglishStemmer
+
     return str(EnglishStemmer().stemWord(word)) if word.isascii() else word
 
 

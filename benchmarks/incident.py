@@ -126,6 +126,7 @@ def main(sessions: int) -> None:
     commands = {
         "status": ["status"],
         "status --by replica --since 7d": ["status", "--by", "replica", "--since", "7d"],
+        "status --by rule --since 7d": ["status", "--by", "rule", "--since", "7d"],
         "explain RULE": ["explain", rules[0]],
     }
     pages = {

@@ -90,7 +90,11 @@ def test_spans_with_no_turn_are_an_error_that_says_what_was_found():
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(gzip.compress(b"{}")[:-4], "damaged gzip"), (b"PAR1\x15", "Parquet"), (b"PK\3\4", "zip")],
+    [
+        (gzip.compress(b"{}", mtime=0)[:-4], "damaged gzip"),
+        (b"PAR1\x15", "Parquet"),
+        (b"PK\3\4", "zip"),
+    ],
 )
 def test_a_file_that_is_not_text_is_named_for_what_it_is(content, cause):
     Path("f").write_bytes(content)

@@ -1,5 +1,6 @@
 """Every setting. Each is a `HarnessConfig` field and a `HARNESS_*` variable."""
 
+import ipaddress
 import json
 import re
 import sys
@@ -33,6 +34,13 @@ class SetupError(ValueError):
 def how_to_install(extra: str) -> str:
     """By path first, since the name on a package index may be somebody else's."""
     return f"run `pip install '.[{extra}]'` in a clone of mendloop, or require `mendloop[{extra}]`"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def load_function(path: str, setting: str) -> Callable[..., Any]:

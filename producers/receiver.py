@@ -1,7 +1,6 @@
 """An OTLP/HTTP server, which makes a producer of any agent that OpenTelemetry instruments."""
 
 import hmac
-import ipaddress
 import re
 import socket
 import socketserver
@@ -14,7 +13,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import urlsplit
 
-from mendloop.config import HarnessConfig, SetupError
+from mendloop.config import HarnessConfig, SetupError, is_loopback
 from mendloop.logs import describe, get_logger
 from mendloop.producers import background
 from mendloop.producers.conversations import RecordedTurn
@@ -45,15 +44,8 @@ _WARNINGS = {
 }
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
 def check_address(config: HarnessConfig) -> None:
-    if not config.receive_token and not is_loopback(config.receive_host):
+    if not config.receive_token and not is_loopback(config.receive_host.lower()):
         raise SetupError(
             f"{config.receive_host!r} is not a loopback address, so the receiver needs a token: "
             "set HARNESS_RECEIVE_TOKEN"

@@ -1,13 +1,11 @@
 """`mendloop console`."""
 
-import signal
-import threading
-
 import click
 
 from mendloop.cli import service_logs
 from mendloop.cli.attribution import login_name
 from mendloop.cli.options import with_config
+from mendloop.cli.streaming import stop_signal
 from mendloop.config import HarnessConfig
 from mendloop.console.server import serving
 
@@ -25,9 +23,7 @@ def command(config: HarnessConfig, host: str | None, port: int | None) -> None:
     service_logs.set_up(config)
     given = {"console_host": host, "console_port": port}
     config = config.model_copy(update={name: v for name, v in given.items() if v is not None})
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+    stop = stop_signal()
     # Whoever started a shared console is not the one who presses its buttons.
     with serving(config, "operator" if config.console_token else login_name()) as address:
         click.echo(f"The console for {config.namespace} is at {address}")

@@ -1,13 +1,11 @@
 """`mendloop receive`."""
 
-import signal
-import threading
-
 import click
 
 from mendloop.bootstrap import ROLES
 from mendloop.cli import service_logs
 from mendloop.cli.options import assembled, with_config
+from mendloop.cli.streaming import stop_signal
 from mendloop.config import HarnessConfig
 from mendloop.logs import get_logger
 from mendloop.producers.readers import otlp_bodies
@@ -35,9 +33,7 @@ def command(config: HarnessConfig, host: str | None, port: int | None) -> None:
     service_logs.set_up(config)
     if not otlp_bodies.has_protobuf():
         log.warning(f"only JSON is accepted, because {otlp_bodies.NO_PROTOBUF}")
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+    stop = stop_signal()
     with assembled(config, ROLES if config.runs_workers else (), create=True) as parts:
         receiver = Receiver(config, parts.producer)
         with serving(config, receiver) as url:

@@ -1,7 +1,9 @@
-"""For the commands that print until they are stopped."""
+"""For the commands that run until they are stopped."""
 
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,3 +18,11 @@ def until_stopped() -> Iterator[None]:
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def stop_signal() -> threading.Event:
+    """For a service. SIGTERM and Ctrl-C set it, and no longer interrupt."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop

@@ -1,8 +1,6 @@
 """`mendloop worker`."""
 
 import gc
-import signal
-import threading
 from contextlib import ExitStack
 
 import click
@@ -10,6 +8,7 @@ import click
 from mendloop.bootstrap import REPLAY, ROLES
 from mendloop.cli import service_logs
 from mendloop.cli.options import assembled, with_config
+from mendloop.cli.streaming import stop_signal
 from mendloop.config import HarnessConfig
 from mendloop.logs import get_logger
 from mendloop.workers import monitoring
@@ -32,9 +31,7 @@ def command(config: HarnessConfig, stages: tuple[str, ...], http_port: int | Non
     """
     service_logs.set_up(config)
     roles = list(dict.fromkeys(stages or (*ROLES, *([REPLAY] if config.replay else []))))
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+    stop = stop_signal()
     with assembled(config, roles, create=True) as parts, ExitStack() as stack:
         if parts.workers and (port := http_port or config.http_port):
             stack.enter_context(

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
-from mendloop.config import SetupError
+from mendloop.config import SetupError, is_loopback
 
 COOKIE = "mendloop_console"
 SIGNED_IN_S = 12 * 3_600
@@ -33,11 +33,6 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
-def _is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address.is_loopback if address else host == "localhost"
-
-
 def _name_in(authority: str) -> str:
     try:
         return urlsplit(f"//{authority}").hostname or ""
@@ -53,7 +48,7 @@ class Access:
     def __init__(self, host: str, token: str | None, allowed_hosts: Collection[str] = ()) -> None:
         self._names = {_name_in(name) for name in (host, *allowed_hosts)} - {""}
         # A name that is not loopback's means that a proxy lets others in.
-        if not token and not all(map(_is_loopback, (host, *self._names))):
+        if not token and not all(map(is_loopback, (host, *self._names))):
             raise SetupError(
                 "beyond loopback the console needs a token: set HARNESS_CONSOLE_TOKEN to 16 or "
                 "more random characters"
@@ -70,7 +65,7 @@ class Access:
         host = request.headers.get("host", "")
         name = _name_in(host)
         # An address cannot be rebound, and with a token the console may be on any.
-        if not (_is_loopback(name) or name in self._names or (self._token and _address(name))):
+        if not (is_loopback(name) or name in self._names or (self._token and _address(name))):
             return "This host name is not allowed: add it to HARNESS_CONSOLE_ALLOWED_HOSTS."
         if request.headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
             return "This request came from another site."

@@ -8,7 +8,6 @@ import os
 import shutil
 import sys
 import tempfile
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -215,8 +214,6 @@ def _read(path: Path) -> Iterator[tuple[int, Line]]:
                     yield number, lines.decode_line(text.encode(), path)
     except UnicodeError:
         raise Failure(f"{path} is neither UTF-8 nor UTF-16") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise Failure(f"{path} is a damaged gzip file ({error}). Nothing was imported") from None
     except ValueError as error:
         raise Failure(
             f"{path}, line {number}, is not a line of a backup, which has one JSON object on "

@@ -7,7 +7,7 @@ from statistics import median_low
 from typing import Any, Literal
 
 from msgspec import Struct
-from redis.exceptions import OutOfMemoryError, ResponseError
+from redis.exceptions import ResponseError
 
 from mendloop.bootstrap import ROLES
 from mendloop.config import HarnessConfig, SetupError
@@ -49,12 +49,7 @@ async def examine(views: Views, *, call_models: bool = True) -> list[Check]:
     await store.redis.exists(store.keys.journal)
     checks = [Check("redis", "ok", f"{store.name} answers.")]
     checks += await _server(store) if store.remote else ()
-    try:
-        checks += await _fleet(views)
-    except OutOfMemoryError:
-        # A full Redis 7.0 refuses every transaction, even one that only reads.
-        found = f"{store.name} is full and refuses to be read, so the fleet was not checked."
-        checks[0] = Check("redis", "fault", found, "Raise maxmemory, and run this again.")
+    checks += await _fleet(views)
     for role in ("judge", "repair") if call_models else ():
         if getattr(config, f"{role}_model"):
             checks.append(await _call(config, role))

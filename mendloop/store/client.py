@@ -78,8 +78,6 @@ class Store:
             found = route(url, Keys(config.namespace).journal)
             store = cls(config, found.connection, found.name)
             store.remote, store.replicated = True, found.replicated
-            # Connects to nothing, and finds an unknown option now rather than at the first turn.
-            store.pool.connection_class(**store.pool.connection_kwargs)
         except (TypeError, ValueError) as error:
             raise StoreError(f"redis_url: {error}") from None
         return store

@@ -72,6 +72,7 @@ def route(url: str, any_key: str) -> Route:
             ask = partial(_ask_cluster, key_slot(any_key.encode()), seeds)
             finder = _Finder(partial(kind, **options), seeds, ask)
     try:
+        # Connects to nothing, and finds an unknown option now rather than at the first turn.
         kind(**options)
     except RedisError as error:
         raise ValueError(str(error)) from None

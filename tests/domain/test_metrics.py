@@ -254,6 +254,8 @@ def test_rules_numbers_and_short_echoes_are_not_loops(reply):
     [
         ("Error: no", True),
         ("ValueError: bad", True),
+        ("Database error: the table is locked", True),
+        ("Database error rates are low", False),
         ("Traceback (most recent call last):", True),
         ("HTTP 503 Service Unavailable", True),
         ('{"error": {"code": 5}}', True),
